@@ -1,0 +1,17 @@
+"""From a data frame and a formula to NumPy designs, for a fit and for its predictions."""
+
+from ._constraints import Constraints, parse_constraints
+from ._dataset import Dataset, Labels, build
+from ._design import Part
+from ._encoding import Encoded, Encoding
+
+__all__ = [
+    "Constraints",
+    "Dataset",
+    "Encoded",
+    "Encoding",
+    "Labels",
+    "Part",
+    "build",
+    "parse_constraints",
+]

@@ -1,0 +1,139 @@
+"""A formula and a frame, turned into everything that a fit needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ._design import lay_out
+from ._encoding import Encoding, columns_of
+from ._expression import Expression
+from ._formula import parse
+from ._table import Floats, Mask, PerRow, Positions, Sample, Table
+from ._variable import Values, Variable, warn_of_undefined
+
+
+class Labels(NamedTuple):
+    """A response of text or categories: row i has the label `levels[codes[i]]`."""
+
+    codes: Positions
+    levels: tuple[Any, ...]
+    ordered: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """The complete rows of a frame, in arrays that share no memory with it.
+
+    Attributes:
+        response: Shape (n,), or (n, k) from `cbind`, or labels. True counts as 1.
+        designs: One C-contiguous matrix for each part of the right-hand side.
+        per_row: The per-row options that were given.
+        offset: The sum of the formula's `offset(...)` terms, if it has any.
+        rows: The position of each row in the frame.
+        index: The label of each row in a pandas frame, or else its position.
+        dropped: How many rows were left out for a missing or undefined value.
+    """
+
+    response: Floats | Labels
+    response_name: str
+    designs: tuple[Floats, ...]
+    per_row: dict[str, Floats]
+    offset: Floats | None
+    rows: Positions
+    index: pd.Index
+    dropped: int
+    encoding: Encoding
+
+
+def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) -> Dataset:
+    """Evaluate `formula` on the rows of `data` that lack nothing that the model uses.
+
+    Args:
+        formula: `response ~ terms`, with further parts after `|`.
+        data: A pandas or polars frame, a pyarrow table or a dict of arrays.
+        per_row: For each option a column name, a number, an array (read by position) or None.
+        context: The caller's functions and constants.
+    """
+    table = Table(data)
+    taken = [given for given in per_row.values() if isinstance(given, str)]
+    parsed = parse(formula, table, taken, context)
+    right = [*parsed.predictors.values(), *parsed.offsets]
+    expressions = [parsed.response, *right]
+    sample = table.sample(columns_of(expressions), per_row)
+    sample, (response, *evaluated) = _evaluate(expressions, _keep(sample, sample.missing()))
+
+    variables, coded = {}, {}
+    for values in evaluated:
+        label = values.expression.label
+        if values.expression in parsed.offsets and values.data.shape[1:] != (1,):
+            raise ValueError(f"{label} must be one number for each row.")
+        variables[label], coded[label] = Variable.learn(values, sample)
+    kept = len(sample.rows)
+    encoding = Encoding(
+        tuple(lay_out(terms, variables, kept) for terms in parsed.parts),
+        variables,
+        tuple(offset.label for offset in parsed.offsets),
+        {name: _reusable(per_row[name]) for name in sample.per_row},
+    )
+    outcome = _response(response)
+    designs, offset = encoding.assemble(coded, kept)
+    dropped = len(table.index) - kept
+    return Dataset(
+        response=outcome,
+        response_name=parsed.response.label,
+        designs=designs,
+        per_row=sample.per_row,
+        offset=offset,
+        rows=sample.rows,
+        index=table.index[sample.rows] if dropped else table.index,
+        dropped=dropped,
+        encoding=encoding,
+    )
+
+
+def _keep(sample: Sample, lacking: Mapping[str, Mask]) -> Sample:
+    if not len(sample.rows):
+        raise ValueError("The data has no rows.")
+    kept = sample.without(lacking.values())
+    if not len(kept.rows):
+        counts = {name: int(mask.sum()) for name, mask in lacking.items() if mask.any()}
+        causes = ", ".join(f"{name} in {count}" for name, count in counts.items())
+        raise ValueError(
+            f"No rows are left to fit: each of the {len(sample.rows)} has a missing or undefined "
+            f"value ({causes})."
+        )
+    return kept
+
+
+def _evaluate(expressions: list[Expression], sample: Sample) -> tuple[Sample, list[Values]]:
+    """The rows on which every expression is defined, and the values there."""
+    first = [Values.of(expression, sample, {}) for expression in expressions]
+    defined = _keep(sample, {values.expression.label: values.undefined for values in first})
+    if defined is sample:
+        return sample, first
+    # Knots and centres must come from the rows that are fitted, so start again on those.
+    second = [Values.of(expression, defined, {}) for expression in expressions]
+    for values in second:
+        if values.undefined.any():
+            raise ValueError(
+                f"{values.expression.label} is undefined in some rows, and in others once those "
+                "are dropped. Compute it as a column beforehand."
+            )
+    warn_of_undefined(first, "Those rows are left out of the fit.")
+    return defined, second
+
+
+def _response(values: Values) -> Floats | Labels:
+    if isinstance(values.data, np.ndarray):
+        return (values.data[:, 0] if values.data.shape[1] == 1 else values.data).copy()
+    codes, levels = values.factorize()
+    return Labels(codes, tuple(levels), bool(getattr(values.data.dtype, "ordered", False)))
+
+
+def _reusable(given: Any) -> str | float | None:
+    if isinstance(given, str):
+        return given
+    return float(given) if np.ndim(given) == 0 else None

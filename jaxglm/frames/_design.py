@@ -1,0 +1,154 @@
+"""The columns of a design, and filling them in."""
+
+import functools
+import itertools
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import formulaic
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ._formula import Term
+from ._table import Floats
+from ._variable import Coded, Variable
+
+_BLOCK_VALUES = 2**18  # a block of the design stays in cache while its columns are written
+
+
+class _Coding(NamedTuple):
+    """The columns that one variable brings to a product."""
+
+    label: str
+    names: list[str]
+    by_level: sparse.csr_array | None = None
+
+    def columns(self, coded: Mapping[str, Coded], rows: slice) -> Floats:
+        values = coded[self.label][rows]
+        return values if self.by_level is None else self.by_level[values].toarray()
+
+
+# A run of columns: all products of one column from each coding, the first varying fastest.
+_Product = tuple[_Coding, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The columns of one design: their names, and the positions of each term's.
+
+    `terms` is in column order and includes "Intercept", which is column 0, if there is one.
+    """
+
+    names: tuple[str, ...]
+    terms: dict[str, tuple[int, ...]]
+    has_intercept: bool
+    _products: tuple[_Product, ...]
+
+    def fill(self, coded: Mapping[str, Coded], rows: int) -> Floats:
+        _require_memory(rows, {term: len(columns) for term, columns in self.terms.items()})
+        design = np.empty((rows, len(self.names)))
+        edges = list(itertools.accumulate(map(_width, self._products), initial=0))
+        step = max(256, _BLOCK_VALUES // max(1, len(self.names)))
+        with np.errstate(all="ignore"):  # an infinite value is for the fit to report
+            for start in range(0, rows, step):
+                block = slice(start, start + step)
+                for product, left, right in zip(self._products, edges, edges[1:], strict=False):
+                    factors = [coding.columns(coded, block) for coding in product]
+                    design[block, left:right] = functools.reduce(_cross, factors) if factors else 1
+        return design
+
+
+def lay_out(terms: tuple[Term, ...], variables: Mapping[str, Variable], rows: int) -> Part:
+    factors = frozenset(label for label, v in variables.items() if v.levels is not None)
+    products = {
+        ":".join(term) or "Intercept": [
+            tuple(_coding(variables[label], reduced) for label, reduced in scope)
+            for scope in scopes
+        ]
+        for term, scopes in zip(terms, _scopes(terms, factors), strict=True)
+    }
+    if len(products) < len(terms):
+        _refuse_repeats([":".join(term) or "Intercept" for term in terms])
+    widths = {term: sum(map(_width, found)) for term, found in products.items()}
+    _require_memory(rows, widths)  # before the names, of which there may be billions
+    in_order = tuple(itertools.chain.from_iterable(products.values()))
+    names = tuple(
+        ":".join(reversed(choice)) or "Intercept"
+        for product in in_order
+        for choice in itertools.product(*(coding.names for coding in reversed(product)))
+    )
+    _refuse_repeats(names)
+    position = itertools.count()
+    positions = {term: tuple(itertools.islice(position, width)) for term, width in widths.items()}
+    return Part(names, positions, () in terms, in_order)
+
+
+@functools.lru_cache(maxsize=128)
+def _scopes(terms: tuple[Term, ...], factors: frozenset[str]) -> list[list[list[tuple[str, bool]]]]:
+    """For each term, its products, and whether each variable in them loses a reference level.
+
+    That depends only on which variables are factors, so formulaic decides it on one made-up row.
+    """
+    labels = list(dict.fromkeys(label for term in terms for label in term))
+    two_levels = pd.Categorical([0], categories=[0, 1])
+    row = {f"v{i}": two_levels if label in factors else [1.0] for i, label in enumerate(labels)}
+    made_up = [":".join(f"v{labels.index(label)}" for label in term) or "1" for term in terms]
+    matrix = formulaic.Formula(made_up).get_model_matrix(pd.DataFrame(row), output="numpy")
+    return [
+        [
+            [(labels[int(each.factor.expr[1:])], each.reduced) for each in scoped.factors]
+            for scoped in term.scoped_terms
+        ]
+        for term in matrix.model_spec.structure
+    ]
+
+
+def _coding(variable: Variable, reduced: bool) -> _Coding:
+    label, levels, contrasts = variable.expression.label, variable.levels, variable.contrasts
+    if levels is None or contrasts is None:
+        fields = variable.fields
+        return _Coding(label, [label] if fields is None else [f"{label}[{f}]" for f in fields])
+    if reduced and len(levels) == 1:
+        raise ValueError(
+            f"{label!r} has only the level {levels[0]!r} in the rows that are used, so it has no "
+            "effect to estimate. Leave it out of the formula."
+        )
+    try:
+        matrix = contrasts.get_coding_matrix(levels, reduced, sparse=True)
+    except ValueError as error:
+        raise ValueError(f"Cannot code {label}: {error}") from error
+    template = contrasts.get_factor_format(levels, reduced)
+    fields = contrasts.get_coding_column_names(levels, reduced)
+    names = [template.format(name=label, field=field) for field in fields]
+    return _Coding(label, names, sparse.csr_array(matrix, dtype=np.float64))
+
+
+def _width(product: _Product) -> int:
+    return math.prod(len(coding.names) for coding in product)
+
+
+def _cross(fast: Floats, slow: Floats) -> Floats:
+    return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), -1)
+
+
+def _refuse_repeats(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"Two coefficients would be named {name!r}. Rename a column or level.")
+
+
+def _require_memory(rows: int, widths: Mapping[str, int]) -> None:
+    columns = sum(widths.values())
+    needed, present = 8 * rows * columns, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if needed > present:
+        widest = max(widths, key=widths.__getitem__)
+        raise MemoryError(
+            f"The design of {rows:,} rows and {columns:,} columns would take {needed / 1e9:,.1f} "
+            f"GB, and this machine has {present / 1e9:,.1f} GB. The widest term is {widest}, with "
+            f"{widths[widest]:,} columns: merge its levels, leave it out, or use fewer rows."
+        )

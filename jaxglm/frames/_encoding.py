@@ -1,0 +1,91 @@
+"""A fit's way of turning rows into designs, applied to new rows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ._design import Part
+from ._expression import Expression
+from ._table import Floats, PerRow, Table
+from ._variable import Coded, Variable, warn_of_undefined
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """New data as the model sees it, one row for each input row.
+
+    A row with a missing value is NaN throughout `designs` and `offset`.
+    """
+
+    designs: tuple[Floats, ...]
+    offset: Floats | None
+    per_row: dict[str, Floats]
+    index: pd.Index
+
+
+@dataclass(frozen=True, eq=False)
+class Encoding:
+    """The columns of each design, with the levels, knots and centres of the fit. Holds no rows."""
+
+    parts: tuple[Part, ...]
+    _variables: dict[str, Variable]
+    _offsets: tuple[str, ...]
+    _per_row: dict[str, str | float | None]  # None where the fit was given an array
+
+    def encode(self, data: Any, per_row: PerRow) -> Encoded:
+        """Code the rows of `data` as the fitted rows were coded.
+
+        `per_row` names the options that are wanted. One that is None is taken as in the fit, from
+        the same column or constant, and is left out if the fit did not have it.
+        """
+        table = Table(data)
+        sources = {name: self._source(name, given) for name, given in per_row.items()}
+        whole = table.sample(columns_of(v.expression for v in self._variables.values()), sources)
+        sample = whole.without(whole.missing().values())
+        variables = self._variables if len(sample.rows) else {}
+        values = {label: variable.evaluate(sample) for label, variable in variables.items()}
+        coded = {label: variable.code(values[label]) for label, variable in variables.items()}
+        warn_of_undefined(values.values(), "Their predictions are NaN.")
+
+        def spread(found: Floats) -> Floats:
+            for each in values.values():
+                found[each.undefined] = np.nan
+            if sample is whole:
+                return found
+            full = np.full((len(whole.rows), *found.shape[1:]), np.nan)
+            full[sample.rows] = found
+            return full
+
+        designs, offset = self.assemble(coded, len(sample.rows))
+        return Encoded(
+            tuple(map(spread, designs)),
+            None if offset is None else spread(offset),
+            whole.per_row,
+            table.index,
+        )
+
+    def assemble(
+        self, coded: Mapping[str, Coded], rows: int
+    ) -> tuple[tuple[Floats, ...], Floats | None]:
+        """The designs and the formula's offset, from the coded variables."""
+        designs = tuple(part.fill(coded, rows) for part in self.parts)
+        if not self._offsets:
+            return designs, None
+        return designs, sum((coded[label][:, 0] for label in self._offsets if rows), np.zeros(rows))
+
+    def _source(self, option: str, given: Any) -> Any:
+        if given is not None or option not in self._per_row:
+            return given
+        if self._per_row[option] is None:
+            raise ValueError(
+                f"The fit had {option} as an array, so new data needs its own: pass {option} as "
+                "a column name, a number or an array."
+            )
+        return self._per_row[option]
+
+
+def columns_of(expressions: Iterable[Expression]) -> list[str]:
+    return list(dict.fromkeys(name for each in expressions for name in each.columns.values()))

@@ -1,0 +1,168 @@
+"""Any kind of frame, read by position into a few plain pandas column types."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from ._names import no_such_column
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Positions = NDArray[np.intp]
+PerRow = Mapping[str, str | ArrayLike | None]
+
+_NUMBERS = {"integer", "integer-na", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+def plain_column(values: Any, what: str) -> pd.Series:
+    """`values` as float64, booleans, text, categories or times, indexed by position.
+
+    Integers become floats so that no arithmetic in a formula overflows.
+    """
+    series = _as_pandas(values, what).reset_index(drop=True)
+    if isinstance(series.dtype, pd.ArrowDtype):
+        series = series.array.__arrow_array__().to_pandas()
+    if series.dtype == np.float64:
+        return series
+    kind = pd.api.types.infer_dtype(series)
+    if kind == "boolean" or (kind == "categorical" and series.cat.categories.dtype == bool):
+        return series.astype("boolean" if series.hasnans else bool)
+    if kind in _NUMBERS:
+        return pd.Series(series.to_numpy(np.float64, na_value=np.nan), copy=False)
+    if kind in ("mixed", "mixed-integer"):
+        return series.map(str, na_action="ignore")
+    return series
+
+
+def holds_numbers(series: pd.Series) -> bool:
+    return series.dtype.kind in "fb"
+
+
+def _as_pandas(values: Any, what: str) -> pd.Series:
+    if isinstance(values, pd.Series):
+        return values
+    if isinstance(values, list | tuple | pd.Index | pd.api.extensions.ExtensionArray):
+        return pd.Series(values)
+    foreign = nw.from_native(values, series_only=True, pass_through=True)
+    if not isinstance(foreign, nw.Series):
+        array = np.asanyarray(values)
+        if array.shape[1:] not in ((), (1,)):
+            raise ValueError(f"{what} must hold one value per row, but has shape {array.shape}.")
+        return pd.Series(array.reshape(-1), copy=False)
+    if not foreign.implementation.is_polars():
+        # narwhals' own `to_pandas` gives the nulls of a dictionary column a level.
+        return foreign.to_arrow().to_pandas()
+    # polars needs pyarrow for `to_pandas`, but not for `to_numpy`.
+    dtype, array = foreign.dtype, foreign.to_numpy()
+    if isinstance(dtype, nw.Enum):
+        return pd.Series(pd.Categorical(array, dtype.categories, ordered=True))
+    return pd.Series(array, dtype="category" if dtype == nw.Categorical else None, copy=False)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some rows of the columns and per-row options that a model uses."""
+
+    rows: Positions
+    columns: dict[str, pd.Series]
+    per_row: dict[str, Floats]
+
+    def take(self, chosen: Positions) -> Self:
+        if len(chosen) == len(self.rows):
+            return self
+        return type(self)(
+            self.rows[chosen],
+            {
+                name: plain_column(series.iloc[chosen], name)
+                for name, series in self.columns.items()
+            },
+            {name: values[chosen] for name, values in self.per_row.items()},
+        )
+
+    def missing(self) -> dict[str, Mask]:
+        return {name: np.isnan(values) for name, values in self.per_row.items()} | {
+            f"column {name!r}": pd.isna(series.values) for name, series in self.columns.items()
+        }
+
+    def without(self, masks: Iterable[Mask]) -> Self:
+        unwanted = np.zeros(len(self.rows), bool)
+        for mask in masks:
+            unwanted |= mask
+        return self.take(np.flatnonzero(~unwanted))
+
+
+class Table:
+    """The caller's data. A column is converted only when a model uses it."""
+
+    def __init__(self, data: Any) -> None:
+        self._column_at: Callable[[int], Any]
+        if isinstance(data, pd.DataFrame):
+            names, self.index = list(data.columns), data.index
+            self._column_at = lambda position: data[names[position]]
+        elif isinstance(data, Mapping):
+            names, self.index = list(data), pd.RangeIndex(_common_length(data))
+            self._column_at = lambda position: self._spread(data[names[position]])
+        else:
+            frame = nw.from_native(data, eager_only=True, pass_through=True)
+            if not isinstance(frame, nw.DataFrame):
+                raise TypeError(
+                    "data must be a pandas or polars DataFrame, a pyarrow Table or a dict of "
+                    f"arrays, not {type(data).__name__}."
+                )
+            names, self.index = frame.columns, pd.RangeIndex(len(frame))
+            self._column_at = lambda position: frame.get_column(names[position])
+        self.names = [str(name) for name in names]
+
+    def sample(self, columns: Iterable[str], per_row: PerRow) -> Sample:
+        """Every row of the named columns, and of the per-row options that are not None."""
+        return Sample(
+            np.arange(len(self.index)),
+            {name: self._column(name, "the formula") for name in columns},
+            {
+                name: self._option(name, given)
+                for name, given in per_row.items()
+                if given is not None
+            },
+        )
+
+    def _spread(self, values: Any) -> Any:
+        return [values] * len(self.index) if _is_single(values) else values
+
+    def _column(self, name: str, wanted_by: str) -> pd.Series:
+        if name not in self.names:
+            raise no_such_column(name, self.names, wanted_by)
+        if self.names.count(name) > 1:
+            raise ValueError(f"The data has several columns named {name!r}. Rename all but one.")
+        return plain_column(self._column_at(self.names.index(name)), f"Column {name!r}")
+
+    def _option(self, option: str, given: Any) -> Floats:
+        if isinstance(given, str):
+            series, what = self._column(given, option), f"{option} (column {given!r})"
+        elif _is_single(given):
+            return np.full(len(self.index), given, np.float64)
+        else:
+            series, what = plain_column(given, option), option
+        if len(series) != len(self.index):
+            raise ValueError(
+                f"{what} has {len(series)} values, but the data has {len(self.index)} rows."
+            )
+        if not holds_numbers(series):
+            raise ValueError(f"{what} must hold numbers, not {series.dtype} values. Convert it.")
+        return series.to_numpy(np.float64, copy=True, na_value=np.nan)
+
+
+def _is_single(values: Any) -> bool:
+    return pd.api.types.is_scalar(values) or getattr(values, "ndim", None) == 0
+
+
+def _common_length(data: Mapping[Any, Any]) -> int:
+    lengths = {len(values): name for name, values in data.items() if not _is_single(values)}
+    if len(lengths) > 1:
+        found = ", ".join(f"{name!r} has {length}" for length, name in lengths.items())
+        raise ValueError(f"The columns of the data differ in length: {found}.")
+    return next(iter(lengths), 1)
