@@ -1,0 +1,67 @@
+"""What lets one piece of code serve NumPy arrays and JAX tracers alike."""
+
+from types import ModuleType
+from typing import Any, ClassVar, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy array or scalar, a JAX array or a tracer. Their stubs share no useful type."""
+
+
+def namespace(*trees: Any) -> ModuleType:
+    """`jax.numpy` if any leaf belongs to JAX, else `numpy`."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def stop_gradient(tree: Any) -> Any:
+    return tree if namespace(tree) is np else jax.lax.stop_gradient(tree)
+
+
+def as_leaf(value: Any) -> Any:
+    """A list of numbers as an array, lest a pytree take it apart. Anything else as it is."""
+    return namespace(value).asarray(value) if isinstance(value, list | tuple) else value
+
+
+def with_entry(array: Array, index: Any, value: Array) -> Array:
+    """`array` with `array[index] = value`. A NumPy array is written in place."""
+    if isinstance(array, jax.Array):
+        return array.at[index].set(value)
+    array[index] = value
+    return array
+
+
+class Node:
+    """A pytree whose attributes are its children, except those listed in `_static`.
+
+    Unlike a registered dataclass it is rebuilt without `__init__`, so a constructor is free to
+    check and convert its arguments.
+    """
+
+    _static: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        children = {name: value for name, value in vars(self).items() if name not in self._static}
+        static = tuple(getattr(self, name) for name in self._static)
+        return list(children.values()), (tuple(children), static)
+
+    @classmethod
+    def _unflatten(cls, structure: tuple[Any, ...], children: Any) -> Self:
+        names, static = structure
+        node = object.__new__(cls)
+        vars(node).update(zip((*names, *cls._static), (*children, *static), strict=True))
+        return node
+
+    def replace(self, **changes: Any) -> Self:
+        node = object.__new__(type(self))
+        vars(node).update(vars(self), **changes)
+        return node

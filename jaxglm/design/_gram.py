@@ -1,0 +1,63 @@
+"""The weighted product `a' diag(w) b`, where nearly all of a fit's arithmetic is."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array
+
+_MOST_PAIRS = 1024
+_STRIP = 128
+
+
+def weighted_product(a: Array, weight: Array, b: Array | None = None) -> Array:
+    """`a' diag(weight) b`. Without `b` it is `a` again, and the symmetry is put to use."""
+    return _product(weight, (a,) if b is None else (a, b))
+
+
+def _plain(weight: Array, matrices: tuple[Array, ...]) -> Array:
+    a, b = matrices[0], matrices[-1]
+    if a.shape[1] > b.shape[1]:
+        return a.T @ (b * weight[:, None])
+    return (a * weight[:, None]).T @ b
+
+
+@jax.custom_batching.custom_vmap
+def _tuned(weight: Array, matrices: tuple[Array, ...]) -> Array:
+    a = matrices[0]
+    width = a.shape[1]
+    if len(matrices) == 2 or width < 2 * _STRIP:
+        return _plain(weight, matrices)
+    # XLA has no symmetric product, so the upper triangle is taken in strips.
+    weighted = (a * weight[:, None]).T
+    strips = [
+        jnp.pad(weighted[at : at + _STRIP] @ a[:, at:], ((0, 0), (at, 0)))
+        for at in range(0, width, _STRIP)
+    ]
+    upper = jnp.triu(jnp.concatenate(strips))
+    return upper + jnp.triu(upper, 1).T
+
+
+@_tuned.def_vmap
+def _batched(size: int, batched: Any, weight: Array, matrices: tuple[Array, ...]) -> Any:
+    a, width = matrices[0], matrices[0].shape[-1]
+    if batched[1] == (False,) and width * (width + 1) // 2 <= min(_MOST_PAIRS, size * width):
+        # Fits that share X get all their matrices from one product with its pairs of columns.
+        first, second = np.triu_indices(width)
+        position = np.zeros((width, width), int)
+        position[first, second] = position[second, first] = np.arange(first.size)
+        pairs = jnp.concatenate([a[:, j, None] * a[:, j:] for j in range(width)], axis=1)
+        return (weight @ pairs)[:, position], True
+    axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
+    return jax.vmap(_plain, axes)(weight, matrices), True
+
+
+# A custom batching rule cannot be transposed, so derivatives take the plain route.
+@jax.custom_jvp
+def _product(weight: Array, matrices: tuple[Array, ...]) -> Array:
+    return _tuned(weight, matrices)
+
+
+_product.defjvp(lambda primals, tangents: jax.jvp(_plain, primals, tangents))

@@ -1,0 +1,51 @@
+"""Rows of a NumPy array in a buffer of fixed size, which JAX can use without a copy."""
+
+import math
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array, Node
+
+_ALIGNMENT = 64
+MARGIN = 16
+"""Elements by which a window may reach past its rows: an alignment's worth of float32."""
+
+
+class Window(Node):
+    """A flat buffer whose rows begin `skip` elements in.
+
+    JAX shares the memory of a NumPy array that starts on a 64-byte boundary and copies any other.
+    The fixed size lets one compiled program serve every number of rows.
+    """
+
+    _static = ("row_shape",)
+
+    def __init__(
+        self, array: np.ndarray, rows: slice, reach: int, capacity: int, dtype: np.dtype
+    ) -> None:
+        """Hold `array[rows]`, then zeros up to `reach` rows, in room for `capacity`."""
+        self.row_shape = array.shape[1:]
+        width = math.prod(self.row_shape)
+        size, first = capacity * width + MARGIN, rows.start * width
+        if is_shareable(array, dtype) and reach == rows.stop - rows.start:
+            begin = min(first, array.size - size)
+            begin -= (array.ctypes.data // dtype.itemsize + begin) % (_ALIGNMENT // dtype.itemsize)
+            if begin >= 0 and rows.stop * width <= begin + size:
+                self.flat, self.skip = array.reshape(-1)[begin:][:size], np.int32(first - begin)
+                return
+        buffer = np.empty(size + MARGIN, dtype)
+        self.flat = buffer[-buffer.ctypes.data % _ALIGNMENT // dtype.itemsize :][:size]
+        self.skip = np.int32(0)
+        part = array[rows]
+        self.flat[: part.size].reshape(part.shape)[...] = part
+        self.flat[part.size : reach * width] = 0
+
+    def block(self, start: Array, rows: int) -> Array:
+        width = math.prod(self.row_shape)
+        flat = jax.lax.dynamic_slice_in_dim(self.flat, self.skip + start * width, rows * width)
+        return flat.reshape(rows, *self.row_shape)
+
+
+def is_shareable(array: np.ndarray, dtype: np.dtype) -> bool:
+    return array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned

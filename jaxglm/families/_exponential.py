@@ -1,0 +1,271 @@
+"""The exponential dispersion families."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+
+from jaxglm._arrays import Array
+from jaxglm.families._functions import Values
+from jaxglm.families._likelihood import Likelihood
+from jaxglm.families._links import Link
+from jaxglm.families._special import (
+    count_divergence,
+    non_negative,
+    poisson_log_density,
+    safe_log,
+    times_log,
+)
+
+
+class _Exponential(Likelihood):
+    canonical_link: ClassVar[str]
+    default_information = "expected"
+    has_variance = has_deviance = True
+
+    def __init__(self, link: Link | str | None = None) -> None:
+        if isinstance(link, dict):
+            raise TypeError(f"{type(self).__name__} has one linear predictor, and so one link.")
+        super().__init__(type(self).__name__, self.canonical_link if link is None else link)
+
+    @property
+    def canonical(self) -> bool:
+        return self.links[0].built_in_name == self.canonical_link
+
+    def log_mean(self, eta: Array, values: Values) -> Array:
+        return self.links[0].log_inverse(eta[0], values)
+
+
+class _Continuous(_Exponential):
+    """A family whose dispersion is estimated, and divided by a row's weight."""
+
+    estimates_dispersion = True
+
+    def log_density(
+        self,
+        y: Array,
+        eta: Array,
+        values: Values,
+        weight: Array | None,
+        trials: Array | None,
+        dispersion: Array,
+    ) -> Array:
+        precision = (1 if weight is None else weight) / dispersion
+        return self.saturated(y, precision) - precision * self.unit_deviance(y, eta, values) / 2
+
+    def saturated(self, y: Array, precision: Array) -> Array:
+        """The log density at `y` when the mean is `y`."""
+        return 0.5 * jnp.log(precision / (2 * math.pi))
+
+
+class _Positive(_Continuous):
+    support_text = "positive"
+
+    def supports(self, y: Array, values: Values) -> Array:
+        return jnp.isfinite(y) & (y > 0)
+
+    def mean(self, eta: Array, values: Values) -> Array:
+        return non_negative(super().mean(eta, values))
+
+
+class Gaussian(_Continuous):
+    """Real responses with constant variance. The default link is the identity."""
+
+    canonical_link = "identity"
+    support_text = "finite"
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        return -self.unit_deviance(y, eta, values) / 2
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        return (y - self.mean(eta, values)) ** 2
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        return jnp.ones_like(eta[0])
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        return self.mean(eta, values) + jnp.sqrt(dispersion) * jax.random.normal(key, (), eta.dtype)
+
+
+class Gamma(_Positive):
+    """Positive responses with a constant coefficient of variation. The default link is inverse."""
+
+    canonical_link = "inverse"
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        return -y / self.mean(eta, values) - self.log_mean(eta, values)
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        ratio = y / self.mean(eta, values)
+        return 2 * count_divergence(jnp.ones_like(y), ratio, jnp.log(ratio))
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        return self.mean(eta, values) ** 2
+
+    def saturated(self, y: Array, precision: Array) -> Array:
+        log_shape = jnp.log(precision)
+        return poisson_log_density(precision, precision, log_shape) + log_shape - jnp.log(y)
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        unit = jax.random.gamma(key, 1 / dispersion, dtype=eta.dtype) * dispersion
+        return self.mean(eta, values) * unit
+
+
+class InverseGaussian(_Positive):
+    """Positive responses with variance cubic in the mean. The default link is inverse_square."""
+
+    canonical_link = "inverse_square"
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        return -self.unit_deviance(y, eta, values) / 2
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        return (y / self.mean(eta, values) - 1) ** 2 / y
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        return self.mean(eta, values) ** 3
+
+    def saturated(self, y: Array, precision: Array) -> Array:
+        return super().saturated(y, precision) - 1.5 * jnp.log(y)
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        return jax.random.wald(key, self.mean(eta, values) * dispersion, (), eta.dtype) / dispersion
+
+
+class Poisson(_Exponential):
+    """Counts, or rates with `weights`. The default link is the log."""
+
+    canonical_link = "log"
+    support_text = "zero or more"
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        return times_log(y, self.log_mean(eta, values)) - self.mean(eta, values)
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        return 2 * count_divergence(y, self.mean(eta, values), self.log_mean(eta, values))
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        return self.mean(eta, values)
+
+    def log_density(
+        self,
+        y: Array,
+        eta: Array,
+        values: Values,
+        weight: Array | None,
+        trials: Array | None,
+        dispersion: Array,
+    ) -> Array:
+        density = poisson_log_density(y, self.mean(eta, values), self.log_mean(eta, values))
+        return density * (1 if weight is None else weight)
+
+    def supports(self, y: Array, values: Values) -> Array:
+        return jnp.isfinite(y) & (y >= 0)
+
+    def interior(self, mean_response: Array, count: Array) -> Array:
+        return jnp.where(mean_response > 0, mean_response, 0.5 / count)
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        return jax.random.poisson(key, self.mean(eta, values))
+
+
+class Binomial(_Exponential):
+    """0/1 outcomes, counts with `trials`, or proportions with `weights`. Default link: logit."""
+
+    canonical_link = "logit"
+    takes_trials = True
+    support_text = "between 0 and 1, or between 0 and `trials` if those are given"
+
+    def log_complement(self, eta: Array, values: Values) -> Array:
+        return self.links[0].log_complement(eta[0], values)
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        success, failure = self.log_mean(eta, values), self.log_complement(eta, values)
+        return times_log(y, success) + times_log(1 - y, failure)
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        saturated = times_log(y, safe_log(y)) + times_log(1 - y, safe_log(1 - y))
+        return 2 * (saturated - self.kernel(y, eta, values))
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        return self.mean(eta, values) * jnp.exp(self.log_complement(eta, values))
+
+    def log_density(
+        self,
+        y: Array,
+        eta: Array,
+        values: Values,
+        weight: Array | None,
+        trials: Array | None,
+        dispersion: Array,
+    ) -> Array:
+        if trials is None:  # As in R, the weights of proportions are their trials.
+            weight, trials = None, weight
+        density = self.kernel(y, eta, values)
+        if trials is not None:
+            ways = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
+            density = trials * density + ways
+        return density * (1 if weight is None else weight)
+
+    def supports(self, y: Array, values: Values) -> Array:
+        return (y >= 0) & (y <= 1)
+
+    def interior(self, mean_response: Array, count: Array) -> Array:
+        inside = (mean_response > 0) & (mean_response < 1)
+        return jnp.where(inside, mean_response, jnp.clip(mean_response, 0.1, 0.9))
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        mean = self.mean(eta, values)
+        if trials is None:
+            return jax.random.bernoulli(key, mean)
+        return jax.random.binomial(key, trials, mean, dtype=eta.dtype)
+
+
+class _Quasi(_Exponential):
+    estimates_dispersion = True
+    has_loglik = False
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        raise ValueError(f"{self.name} is a quasi-family: it has no distribution to sample.")
+
+
+class QuasiPoisson(_Quasi, Poisson):
+    """Poisson's mean and variance function, with the dispersion estimated."""
+
+
+class QuasiBinomial(_Quasi, Binomial):
+    """Binomial's mean and variance function, with the dispersion estimated."""
+
+
+_BY_NAME = {
+    family.__name__.lower(): family
+    for family in (Gaussian, Binomial, Poisson, Gamma, InverseGaussian, QuasiPoisson, QuasiBinomial)
+}
+
+
+def as_family(family: Likelihood | str) -> Likelihood:
+    if isinstance(family, Likelihood):
+        return family
+    if not isinstance(family, str):
+        raise TypeError(
+            f"`family` must be a name or a family object, not {family!r}. Call the class, as in "
+            "Poisson(), or wrap a log-likelihood as Family(function)."
+        )
+    name = "".join(filter(str.isalpha, family.lower()))
+    if name not in _BY_NAME:
+        raise ValueError(f"Unknown family {family!r}. Choose from {', '.join(_BY_NAME)}.")
+    return _BY_NAME[name]()

@@ -1,0 +1,84 @@
+"""Further parameters of a family or link that are estimated with the coefficients."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array, Node, as_leaf
+
+
+class Estimated(Node):
+    """A parameter on the whole real line. Subclasses map that line onto a range."""
+
+    bounded: ClassVar[bool] = False
+
+    def __init__(self, start: Array) -> None:
+        self.start = as_leaf(start)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(np.shape(self.start)))
+
+    def constrain(self, free: Array) -> Array:
+        return free
+
+    def unconstrain(self, value: Array) -> Array:
+        return value
+
+
+class _Positive(Estimated):
+    bounded = True
+
+    def constrain(self, free: Array) -> Array:
+        return jnp.exp(free)
+
+    def unconstrain(self, value: Array) -> Array:
+        return jnp.log(value)
+
+
+class _Between(Estimated):
+    bounded = True
+
+    def __init__(self, low: Array, high: Array, start: Array) -> None:
+        super().__init__(start)
+        self.low, self.high = low, high
+
+    def constrain(self, free: Array) -> Array:
+        return self.low + (self.high - self.low) * jax.nn.sigmoid(free)
+
+    def unconstrain(self, value: Array) -> Array:
+        return jnp.log((value - self.low) / (self.high - value))
+
+
+def declared(extra: Mapping[str, Any] | None) -> dict[str, Any]:
+    """A copy of the user's `extra`, in which a list counts as one array."""
+    return {name: as_leaf(value) for name, value in (extra or {}).items()}
+
+
+def real(start: Array = 0.0) -> Estimated:
+    """Declare a parameter that is estimated and may take any value."""
+    _check_start(-np.inf, np.inf, start)
+    return Estimated(start)
+
+
+def positive(start: Array = 1.0) -> Estimated:
+    """Declare a parameter that is estimated and stays above zero."""
+    _check_start(0.0, np.inf, start)
+    return _Positive(start)
+
+
+def between(low: Array, high: Array, start: Array) -> Estimated:
+    """Declare a parameter that is estimated and stays between the finite `low` and `high`."""
+    if any(isinstance(bound, float) and np.isinf(bound) for bound in (low, high)):
+        raise ValueError("`between` needs finite bounds; use `positive` or `real` otherwise.")
+    _check_start(low, high, start)
+    return _Between(low, high, start)
+
+
+def _check_start(low: Array, high: Array, start: Array) -> None:
+    known = all(isinstance(v, int | float | list | tuple | np.ndarray) for v in (low, high, start))
+    if known and not np.all(np.less(low, start) & np.less(start, high)):
+        raise ValueError(f"The start, {start}, must lie strictly between {low} and {high}.")

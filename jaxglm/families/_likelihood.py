@@ -1,0 +1,224 @@
+"""The row model: all that the engine knows of a family."""
+
+import abc
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array, Node
+from jaxglm.families._extra import Estimated, declared
+from jaxglm.families._functions import RowFunction, Values
+from jaxglm.families._links import Link, as_link
+
+
+class Likelihood(Node, abc.ABC):
+    """The distribution of one row's response, given K linear predictors and named values.
+
+    `loglik` and `sample` take arrays. The other methods take one row, with `eta` of shape (K,).
+    """
+
+    _static: ClassVar[tuple[str, ...]] = ("name", "parts")
+    estimates_dispersion: ClassVar[bool] = False
+    has_loglik: ClassVar[bool] = True
+    takes_trials: ClassVar[bool] = False
+    default_information: ClassVar[str] = "observed"
+    support_text: ClassVar[str] = "in the family's support"
+    has_variance = has_deviance = False
+
+    def __init__(
+        self,
+        name: str,
+        link: Link | str | Mapping[str, Link | str],
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        links = link if isinstance(link, Mapping) else {"mean": link}
+        self.name, self.parts = name, tuple(links)
+        self.links = tuple(map(as_link, links.values()))
+        self.own_extra = declared(extra)
+        names = [
+            name for owner in (self.own_extra, *(k.extra for k in self.links)) for name in owner
+        ]
+        if repeated := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"`extra` declares {repeated} in more than one place.")
+
+    def __repr__(self) -> str:
+        return f"{self.name}(link={', '.join(link.name for link in self.links)})"
+
+    def loglik(
+        self,
+        y: Array,
+        eta: Array,
+        *,
+        dispersion: Array = 1.0,
+        trials: Array | None = None,
+        extra: Values | None = None,
+        columns: Values | None = None,
+    ) -> Array:
+        """The log-likelihood of each `y` at its linear predictor, with every constant.
+
+        The arguments broadcast. With several predictors they lie along the last axis of `eta`.
+        `extra` gives the values of the estimated parameters, as in `Fit.extra`.
+        """
+        if not self.has_loglik:
+            raise ValueError(f"{self.name} is a quasi-family: it has no log-likelihood.")
+
+        def row(eta: Array, values: Values, y: Array, dispersion: Array, trials: Array) -> Array:
+            y = y if trials is None else y / jnp.where(trials == 0, 1, trials)
+            return self.log_density(y, eta, values, None, trials, dispersion)
+
+        self.check_trials(trials)
+        return self.over_rows(row, eta, extra, columns, y, dispersion, trials)
+
+    def sample(
+        self,
+        key: Array,
+        eta: Array,
+        *,
+        dispersion: Array = 1.0,
+        trials: Array | None = None,
+        extra: Values | None = None,
+        columns: Values | None = None,
+    ) -> Array:
+        """Draw a response for each linear predictor. The arguments are those of `loglik`."""
+
+        def row(eta: Array, values: Values, dispersion: Array, trials: Array) -> Array:
+            own = jax.random.fold_in(key, jax.lax.axis_index("row"))
+            return jnp.asarray(self.draw(own, eta, values, trials, dispersion), eta.dtype)
+
+        self.check_trials(trials)
+        return self.over_rows(row, eta, extra, columns, dispersion, trials)
+
+    def over_rows(
+        self,
+        function: Callable[..., Array],
+        eta: Array,
+        extra: Values | None,
+        columns: Values | None,
+        *further: Array,
+    ) -> Array:
+        """Broadcast `function(eta, values, *further)` of one row over arrays."""
+        shared = {**self.fixed, **(extra or {})}
+        if missing := [name for name in self.estimated if name not in shared]:
+            raise ValueError(f"{missing} are estimated: give their values, as in extra=fit.extra.")
+        eta = jnp.asarray(eta, jnp.result_type(jnp.asarray(eta), float))
+        predictors = [eta] if len(self.parts) == 1 else list(jnp.moveaxis(eta, -1, 0))
+        leaves, structure = jax.tree.flatten((predictors, dict(columns or {}), further))
+        leaves = jnp.broadcast_arrays(*(jnp.asarray(leaf, eta.dtype) for leaf in leaves))
+
+        def row(*leaves: Array) -> Array:
+            predictors, columns, further = structure.unflatten(leaves)
+            return function(jnp.stack(predictors), shared | columns, *further)
+
+        return jax.vmap(row, axis_name="row")(*map(jnp.ravel, leaves)).reshape(leaves[0].shape)
+
+    def check_trials(self, trials: Array | None) -> None:
+        if trials is not None and not self.takes_trials:
+            raise ValueError(
+                f"`trials` is for the binomial families, not for {self.name}. "
+                "A custom family takes such values through `columns`."
+            )
+
+    def check_exposure(self, exposure: Array | None) -> None:
+        link = self.links[0]
+        if exposure is not None and link.built_in_name not in ("log", "cloglog"):
+            raise ValueError(
+                "`exposure` needs a log or cloglog link: its log is added to the linear "
+                f"predictor, which under the {link.name} link does not scale a rate. "
+                "Use `offset` if that is what you mean."
+            )
+
+    @abc.abstractmethod
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        """The log-likelihood at dispersion 1, less any constant. NaN outside the domain."""
+
+    def log_density(
+        self,
+        y: Array,
+        eta: Array,
+        values: Values,
+        weight: Array | None,
+        trials: Array | None,
+        dispersion: Array,
+    ) -> Array:
+        """The whole log-likelihood. With `trials`, `y` is the proportion of successes."""
+        return self.kernel(y, eta, values) * (1 if weight is None else weight)
+
+    def mean(self, eta: Array, values: Values) -> Array:
+        return self.links[0].inverse(eta[0], values)
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        raise NotImplementedError
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        raise NotImplementedError
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        raise ValueError(f"{self.name} cannot be sampled: it defines no `sample`.")
+
+    def supports(self, y: Array, values: Values) -> Array:
+        return jnp.isfinite(y)
+
+    def interior(self, mean_response: Array, count: Array) -> Array:
+        """The mean of `count` responses, moved off the edge of the range of means."""
+        return mean_response
+
+    @property
+    def canonical(self) -> bool:
+        """Whether observed and expected information are known to be the same."""
+        return False
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        """The further parameters of the family and of its links, in the order of their names."""
+        owners = (self.own_extra, *(link.extra for link in self.links))
+        return dict(sorted(item for owner in owners for item in owner.items()))
+
+    @property
+    def estimated(self) -> dict[str, Estimated]:
+        return {name: e for name, e in self.extra.items() if isinstance(e, Estimated)}
+
+    @property
+    def fixed(self) -> dict[str, Array]:
+        return {name: e for name, e in self.extra.items() if not isinstance(e, Estimated)}
+
+    def split(self, free: Array) -> dict[str, Array]:
+        """Cut a vector with an entry for each estimated number into the named parameters."""
+        named, at = {}, 0
+        for name, parameter in self.estimated.items():
+            named[name] = free[at : at + parameter.size].reshape(np.shape(parameter.start))
+            at += parameter.size
+        return named
+
+    def values(self, free: Array) -> dict[str, Array]:
+        """All of `extra`, given the estimated part on its unconstrained scale."""
+        estimated = self.estimated
+        return self.fixed | {k: estimated[k].constrain(v) for k, v in self.split(free).items()}
+
+    def with_extra(self, convert: Callable[[Array], Array]) -> Self:
+        """The family with `convert` applied to every number in its and its links' `extra`."""
+        if not self.extra:
+            return self
+        links = tuple(link.replace(extra=jax.tree.map(convert, link.extra)) for link in self.links)
+        return self.replace(links=links, own_extra=jax.tree.map(convert, self.own_extra))
+
+    def staged(self, columns: Mapping[str, Any], dtype: np.dtype) -> Self:
+        """The family with its user-written functions traced, for rows with these `columns`."""
+        numbers = {k: e.start if isinstance(e, Estimated) else e for k, e in self.extra.items()}
+        if both := sorted(set(numbers) & set(columns)):
+            raise ValueError(f"{both} are given both in `extra` and in `columns`.")
+        shapes = {k: np.shape(v) for k, v in numbers.items()} | dict.fromkeys(columns, ())
+        values = {k: jax.ShapeDtypeStruct(shape, dtype) for k, shape in shapes.items()}
+        nodes, structure = jax.tree.flatten(self, lambda node: isinstance(node, RowFunction))
+        functions = [node for node in nodes if isinstance(node, RowFunction)]
+        staged = [n.staged(values, dtype) if isinstance(n, RowFunction) else n for n in nodes]
+        if unused := sorted(set(values).difference(*(f.names for f in functions))):
+            raise ValueError(
+                f"{unused} are given in `extra` or `columns`, but no function of the family or "
+                "link has an argument of that name."
+            )
+        return self if all(f.built_in for f in functions) else structure.unflatten(staged)

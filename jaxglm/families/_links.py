@@ -1,0 +1,188 @@
+"""Links, each given by its inverse."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy import special
+
+from jaxglm._arrays import Array, Node
+from jaxglm.families._extra import declared
+from jaxglm.families._functions import RowFunction, Values
+from jaxglm.families._special import log_sigmoid, non_negative, safe_log, sigmoid
+
+_FAR = 40.0
+
+
+class Link(Node):
+    """A link, given by the function from the linear predictor to the mean.
+
+    Args:
+        inverse: `inverse(eta, ...)` for one row, written with `jax.numpy`. Its further arguments
+            are filled by name from `extra` and from the fit's `columns`.
+        log_inverse: the log of the mean, if it can be had more accurately than from `inverse`.
+        log_complement: likewise, the log of one minus the mean.
+        forward: the link itself. It only serves to find a start sooner.
+        extra: further parameters by name: a number is held fixed, and `real`, `positive` or
+            `between` is estimated.
+        name: what summaries call the link.
+    """
+
+    _static = ("name",)
+
+    def __init__(
+        self,
+        *,
+        inverse: Callable[..., Array],
+        log_inverse: Callable[..., Array] | None = None,
+        log_complement: Callable[..., Array] | None = None,
+        forward: Callable[..., Array] | None = None,
+        extra: Mapping[str, Any] | None = None,
+        name: str = "custom",
+    ) -> None:
+        self.name, self.extra = name, declared(extra)
+        self._inverse = RowFunction(inverse, "inverse", 1)
+        self._log_inverse = RowFunction.optional(log_inverse, "log_inverse", 1)
+        self._log_complement = RowFunction.optional(log_complement, "log_complement", 1)
+        self._forward = RowFunction.optional(forward, "forward", 1)
+
+    def __repr__(self) -> str:
+        return f"Link({self.name})"
+
+    @property
+    def built_in_name(self) -> str | None:
+        return self.name if self._inverse.built_in else None
+
+    def inverse(self, eta: Array, values: Values) -> Array:
+        if not self._inverse.built_in:
+            eta = self._held_where_saturated(eta, values)
+        return self._inverse(eta, values=values)
+
+    def log_inverse(self, eta: Array, values: Values) -> Array:
+        if self._log_inverse is None:
+            return safe_log(self.inverse(eta, values))
+        return self._log_inverse(eta, values=values)
+
+    def log_complement(self, eta: Array, values: Values) -> Array:
+        if self._log_complement is None:
+            return safe_log(1 - self.inverse(eta, values))
+        return self._log_complement(eta, values=values)
+
+    def forward(self, mean: Array, values: Values) -> Array:
+        """The linear predictor that gives `mean`, or NaN if the link does not say."""
+        if self._forward is None or not set(self._forward.required) <= set(values):
+            return jnp.full_like(mean, jnp.nan)
+        return self._forward(mean, values=values)
+
+    def _held_where_saturated(self, eta: Array, values: Values) -> Array:
+        """Stop `eta` once the mean has come to rest on 0 or 1, before a formula can overflow."""
+        for side in (-1, 1):
+            near, further = (
+                self._inverse(
+                    jnp.asarray(side * x, eta.dtype), values=jax.lax.stop_gradient(values)
+                )
+                for x in (_FAR, _FAR + 1)
+            )
+            at_rest = (near == further) & ((near == 0) | (near == 1))
+            eta = jnp.where(at_rest & (side * eta > _FAR), side * _FAR, eta)
+        return eta
+
+
+def _power(x: Array, *, _exponent: Array) -> Array:
+    return non_negative(x) ** _exponent
+
+
+def power_link(exponent: Array) -> Link:
+    """The link `eta = mean ** exponent`, for positive means. An exponent of 0 is the log link."""
+    known = isinstance(exponent, int | float)
+    if known and exponent == 0:
+        return _LINKS["log"]
+    return Link(
+        inverse=functools.partial(_power, _exponent=1 / exponent),
+        forward=functools.partial(_power, _exponent=exponent),
+        name=f"power({exponent:g})" if known else "power",
+    )
+
+
+def _log_one_minus_exp(x: Array) -> Array:
+    return safe_log(-jnp.expm1(x))
+
+
+_BUILT_IN = (
+    Link(name="identity", inverse=lambda eta: eta, forward=lambda mean: mean),
+    Link(
+        name="log",
+        inverse=lambda eta: jnp.exp(eta),
+        log_inverse=lambda eta: eta,
+        log_complement=_log_one_minus_exp,
+        forward=lambda mean: jnp.log(mean),
+    ),
+    Link(
+        name="logit",
+        inverse=lambda eta: sigmoid(eta),
+        log_inverse=lambda eta: log_sigmoid(eta),
+        log_complement=lambda eta: log_sigmoid(-eta),
+        forward=lambda mean: special.logit(mean),
+    ),
+    Link(
+        name="probit",
+        inverse=lambda eta: special.ndtr(eta),
+        log_inverse=lambda eta: special.log_ndtr(eta),
+        log_complement=lambda eta: special.log_ndtr(-eta),
+        forward=lambda mean: special.ndtri(mean),
+    ),
+    Link(
+        name="cloglog",
+        inverse=lambda eta: -jnp.expm1(-jnp.exp(eta)),
+        log_inverse=lambda eta: jax.nn.log1mexp(jnp.exp(eta)),
+        log_complement=lambda eta: -jnp.exp(eta),
+        forward=lambda mean: jnp.log(-jnp.log1p(-mean)),
+    ),
+    Link(
+        name="loglog",
+        inverse=lambda eta: jnp.exp(-jnp.exp(-eta)),
+        log_inverse=lambda eta: -jnp.exp(-eta),
+        log_complement=lambda eta: jax.nn.log1mexp(jnp.exp(-eta)),
+        forward=lambda mean: -jnp.log(-jnp.log(mean)),
+    ),
+    Link(
+        name="cauchit",
+        inverse=lambda eta: jnp.arctan2(1, -eta) / math.pi,
+        log_complement=lambda eta: jnp.log(jnp.arctan2(1, eta) / math.pi),
+        forward=lambda mean: jnp.tan(math.pi * (mean - 0.5)),
+    ),
+    Link(name="inverse", inverse=lambda eta: 1 / eta, forward=lambda mean: 1 / mean),
+    Link(
+        name="inverse_square",
+        inverse=lambda eta: jax.lax.rsqrt(eta),
+        forward=lambda mean: mean**-2,
+    ),
+    Link(
+        name="sqrt", inverse=lambda eta: non_negative(eta) ** 2, forward=lambda mean: jnp.sqrt(mean)
+    ),
+    Link(
+        name="softplus",
+        inverse=lambda eta: -log_sigmoid(-eta),
+        forward=lambda mean: mean + _log_one_minus_exp(-mean),
+    ),
+)
+_LINKS = {link.name: link for link in _BUILT_IN}
+
+
+def as_link(link: Link | str) -> Link:
+    if isinstance(link, Link):
+        return link
+    if not isinstance(link, str):
+        raise TypeError(
+            f"`link` must be a name or a Link, not {link!r}. "
+            "Wrap a function from eta to the mean as Link(inverse=function)."
+        )
+    if (name := link.lower().replace("-", "_")) not in _LINKS:
+        raise ValueError(
+            f"Unknown link {link!r}. Choose from {', '.join(_LINKS)}, or pass "
+            "power_link(exponent) or Link(inverse=function)."
+        )
+    return _LINKS[name]

@@ -1,0 +1,92 @@
+"""From the engine's optimum to a `Fit`."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.families import Likelihood
+from jaxglm.fitting._estimates import Estimates
+from jaxglm.fitting._objective import penalty_matrix
+from jaxglm.fitting._place import compiled
+from jaxglm.fitting._problem import Problem
+from jaxglm.fitting._result import Fit
+from jaxglm.fitting._solution import code
+from jaxglm.fitting._status import Cause, Status
+from jaxglm.solver import Optimum
+
+
+def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
+    """The fit, and the `Cause` if it failed."""
+    xp, model, choices = namespace(optimum), problem.model, problem.choices
+    family, layout, notes, totals = model.family, model.layout, optimum.notes, optimum.values
+    inverse, count = optimum.inverses[-1], layout.coef_count
+
+    rank = xp.sum(layout.is_coef & ~notes.aliased, dtype=inverse.dtype)
+    if (penalty := penalty_matrix(problem, totals.weight)) is not None:
+        rank -= xp.sum(inverse * penalty)  # the effective number of coefficients
+    df_resid = totals.nobs - rank
+    too_few = (df_resid < -0.01) & (notes.status < Status.NOT_CONVERGED)
+    status = code(too_few, Status.INVALID_INPUT, notes.status)
+    failed = (status >= Status.NOT_CONVERGED) & (not choices.keep_last)
+
+    dispersion, has_dispersion = xp.ones_like(rank), ~failed
+    if family.estimates_dispersion:
+        has_dispersion &= (df_resid > 0) & xp.isfinite(totals.pearson)
+        dispersion = xp.where(has_dispersion, totals.pearson, 1) / xp.where(
+            has_dispersion, df_resid, 1
+        )
+
+    uncentring = model.uncentring()
+    estimates = Estimates(
+        finite=uncentring @ optimum.params,
+        cov=dispersion * (uncentring @ inverse @ uncentring.T),
+        direction=notes.direction * (status < Status.NOT_CONVERGED),
+        undetermined=notes.undetermined * (status < Status.NOT_CONVERGED),
+        aliased=notes.aliased & (status != Status.INVALID_INPUT),
+        failed=failed,
+        has_cov=has_dispersion & (status < Status.NOT_CONVERGED) & choices.with_cov,
+    )
+    loose = estimates.undetermined
+    params, finite = estimates.read(estimates.finite, estimates.direction, loose, xp.abs(loose))
+    params = xp.where(estimates.aliased, xp.nan, params)
+    se = estimates.se(xp.diag(estimates.cov), finite & ~estimates.aliased & ~notes.pinned)
+    extra, extra_se = family.fixed, jax.tree.map(xp.zeros_like, family.fixed)
+    if family.estimated:
+        found, found_se = _constrained(family, params[count:], se[count:])
+        extra, extra_se = extra | found, extra_se | found_se
+
+    def reported(total: Array | None) -> Array:
+        return xp.full_like(rank, xp.nan) if total is None else xp.where(failed, xp.nan, total)
+
+    fit = Fit(
+        coef=layout.arrange(params[:count]),
+        se=layout.arrange(se[:count]),
+        extra=extra,
+        extra_se=extra_se,
+        loglik=reported(totals.loglik),
+        deviance=reported(totals.deviance),
+        dispersion=xp.where(has_dispersion, dispersion, xp.nan),
+        df_resid=df_resid,
+        nobs=totals.nobs,
+        iterations=notes.iterations,
+        status=status,
+        family=family,
+        layout=layout,
+        estimates=estimates,
+    )
+    return fit, code(too_few, Cause.FEW_REPEATS, notes.cause)
+
+
+@compiled
+def _constrained(family: Likelihood, free: Array, free_se: Array) -> tuple[dict, dict]:
+    """The estimated extras on their own scale, with standard errors by the delta method."""
+
+    def constrain(free: Array) -> Array:
+        values = family.values(free)
+        return jnp.concatenate([values[name].ravel() for name in family.estimated])
+
+    finite, has_se = jnp.isfinite(free), ~jnp.isnan(free_se)
+    value, slope = jax.jvp(constrain, (jnp.where(finite, free, 0),), (jnp.ones_like(free),))
+    value = jnp.where(finite, value, jax.lax.stop_gradient(constrain(jax.lax.stop_gradient(free))))
+    se = jnp.where(has_se, slope * jnp.where(has_se, free_se, 0), jnp.nan)
+    return family.split(value), family.split(se)

@@ -1,0 +1,177 @@
+"""The errors and warnings that a status becomes when a single fit is not being traced."""
+
+import itertools
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.families import Family, Likelihood
+from jaxglm.fitting._inputs import Inputs
+from jaxglm.fitting._place import compiled
+from jaxglm.fitting._problem import Layout, Problem, Rows
+from jaxglm.fitting._result import Fit
+from jaxglm.fitting._status import Cause, ConvergenceError, FitWarning, Status
+
+_CAUSES = {
+    Cause.ITERATIONS: "`max_iter` was reached. Raise it, or pass a better `start`.",
+    Cause.NO_START: (
+        "no coefficients were found at which every row's mean is one that the family allows. "
+        "Add an intercept, choose a link that keeps the mean in range, or pass `start`."
+    ),
+    Cause.TOO_COARSE: (
+        "{dtype} is too coarse for this design, whose columns are nearly collinear. "
+        "Centre or orthogonalise them, add a Ridge penalty, or fit in float64."
+    ),
+    Cause.NOT_IDENTIFIED: (
+        "the likelihood is flat in some direction, so the data do not determine every parameter. "
+        "Hold an `extra` parameter fixed, or remove a term that it duplicates."
+    ),
+    Cause.STALLED: (
+        "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
+        "lose its digits in the tails (a Link takes `log_inverse` and `log_complement` for that). "
+        "Try another `start` or a Ridge penalty."
+    ),
+}
+
+
+class Names(NamedTuple):
+    """How the user knows the data. By default, by position."""
+
+    coefficients: Sequence[str] | None = None
+    response: str = "y"
+    rows: Sequence[Any] | None = None
+
+    def coefficient(self, index: int) -> str:
+        return f"coef[{index}]" if self.coefficients is None else self.coefficients[index]
+
+    def row(self, index: int) -> str:
+        return f"row {index if self.rows is None else self.rows[index]}"
+
+
+def check_counts(rows: Rows, names: Names) -> None:
+    """Refuse proportions that come with `trials`, which would be fitted as tiny counts."""
+    if rows.trials is None:
+        return
+    y, trials = np.asarray(rows.y)[rows.active], np.asarray(rows.trials)[rows.active]
+    if np.any(trials > 1) and np.all(y <= 1) and np.any((y > 0) & (y < 1)):
+        raise ValueError(
+            f"With `trials`, `{names.response}` must count successes, but it holds proportions. "
+            "Pass the trials as `weights`, or multiply by them."
+        )
+
+
+def complain(
+    fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, problem: Problem, names: Names
+) -> None:
+    status = Status(int(fit.status))
+    if cause == Cause.FEW_REPEATS:
+        raise ValueError(
+            f"`freq_weights` sum to {float(fit.nobs):g}, which is less than the number of "
+            "coefficients. They count repeated rows; for relative weights, use `weights`."
+        )
+    if status == Status.INVALID_INPUT:
+        raise ValueError(_what_is_invalid(*jax.device_get((inputs, rows, problem)), names))
+    if status == Status.NOT_CONVERGED and not problem.choices.keep_last:
+        if cause == Cause.NO_START and _is_custom(fit.family):
+            raise ValueError(
+                "The log-likelihood is NaN or infinite at every start that was tried. Check that "
+                f"the custom functions are defined for each value of `{names.response}` and for the "
+                "starts of `extra`, and that the link's inverse gives a mean the family allows."
+            )
+        reason = _CAUSES[cause].format(dtype=rows.y.dtype)
+        raise ConvergenceError(f"No maximum was found in {fit.iterations} iterations: {reason}")
+    if message := limit_note(fit, names):
+        warnings.warn(message, FitWarning, stacklevel=_first_frame_outside())
+
+
+def limit_note(fit: Fit, names: Names) -> str | None:
+    """What to tell the user of a fit whose maximum is at infinity or on an edge."""
+    if fit.status not in (Status.SEPARATED, Status.BOUNDARY):
+        return None
+    estimates, layout = fit.estimates, fit.layout
+    affected = np.asarray(estimates.undetermined != 0)[: layout.coef_count]
+    if fit.status == Status.BOUNDARY and estimates.has_cov:
+        affected = np.isnan(layout.flatten(fit.se)) & ~estimates.aliased[: layout.coef_count]
+    terms = [names.coefficient(int(j)) for j in np.flatnonzero(affected)]
+    free = fit.family.split(np.asarray(estimates.undetermined)[layout.coef_count :])
+    terms += [name for name, loose in free.items() if np.any(loose != 0)]
+    listed = ", ".join(terms[:10]) + (f" and {len(terms) - 10} more" if len(terms) > 10 else "")
+    if fit.status == Status.SEPARATED:
+        return (
+            f"Separation: some responses are predicted perfectly, so {listed} cannot be estimated "
+            "finitely. The other results are their limits. For finite estimates, merge or drop "
+            "those terms, or add penalty=Ridge(strength)."
+        )
+    subject = f"for {listed}" if terms else "as some fitted means lie on it"
+    return (
+        f"The maximum is on the edge of the allowed range, {subject}. What lies on the edge has no "
+        "standard error, and the other standard errors take it as fixed."
+    )
+
+
+def _is_custom(family: Likelihood) -> bool:
+    return isinstance(family, Family) or any(link.name == "custom" for link in family.links)
+
+
+def _what_is_invalid(inputs: Inputs, rows: Rows, problem: Problem, names: Names) -> str:
+    family, active = problem.model.family, rows.active
+    if problem.penalty is not None and np.isnan(problem.penalty).any():
+        return "The ridge strength must be finite and not negative."
+    if not active.any():
+        return "Every row has weight zero, so there is nothing to fit."
+
+    checks = []
+    for name, given in inputs.per_row.items():
+        values = np.broadcast_to(np.ravel(given), active.shape)
+        least = {"offset": "finite", "exposure": "finite and positive"}
+        fine = values > 0 if name == "exposure" else (values >= 0) | (name == "offset")
+        checks.append(
+            (name, values, fine & np.isfinite(values), least.get(name, "finite and not negative"))
+        )
+    checks += [(f"columns[{k!r}]", v, np.isfinite(v), "finite") for k, v in rows.columns.items()]
+    checks.append((names.response, rows.y, np.isfinite(rows.y), "finite"))
+    checks.append(
+        (
+            names.response,
+            rows.y,
+            _supported(family, rows._replace(designs=())),
+            f"{family.support_text} ({family.name} family)",
+        )
+    )
+    for name, values, fine, rule in checks:
+        if (bad := active & ~fine).any():
+            row = int(np.argmax(bad))
+            return f"`{name}` must be {rule}, but is {values[row]:g} in {names.row(row)}."
+    return _what_is_wrong_with_x(rows, problem.model.layout, names)
+
+
+def _what_is_wrong_with_x(rows: Rows, layout: Layout, names: Names) -> str:
+    for design, at in zip(rows.designs, layout.slices, strict=False):
+        X = design.panels[0]
+        if (bad := rows.active & ~np.isfinite(X).all(axis=1)).any():
+            row = int(np.argmax(bad))
+            column = int(np.argmin(np.isfinite(X[row])))
+            name = names.coefficient(at.start + design.intercept + column)
+            where = f"column {column}" if names.coefficients is None else f"column `{name}`"
+            return f"`X` must be finite, but is {X[row, column]} in {names.row(row)}, {where}."
+    return f"The squares of `X` overflow {rows.y.dtype}. Rescale its largest columns."
+
+
+@compiled
+def _supported(family: Likelihood, rows: Rows) -> Array:
+    values = family.fixed | {name: p.start for name, p in family.estimated.items()}
+    return jax.vmap(lambda row: family.supports(row.response, values | row.columns))(rows)
+
+
+def _first_frame_outside() -> int:
+    """The `stacklevel` that points a warning at the user's own line."""
+    package = str(Path(__file__).parents[1])
+    files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return 1 + sum(1 for _ in itertools.takewhile(lambda file: file.startswith(package), files))

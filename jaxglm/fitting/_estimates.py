@@ -1,0 +1,48 @@
+"""Linear functions of the parameters, also of those that are aliased or infinite."""
+
+from typing import NamedTuple
+
+from jaxglm._arrays import Array, namespace
+
+
+class Estimates(NamedTuple):
+    """All parameters, extras last on their free scale, as `finite + infinity * direction`.
+
+    Nothing here is NaN or infinite. Those are put in last, so that they reach no gradient.
+    """
+
+    finite: Array
+    cov: Array
+    direction: Array
+    undetermined: Array
+    aliased: Array
+    failed: Array
+    has_cov: Array
+
+    def read(
+        self, value: Array, along: Array, loose: Array, loose_terms: Array
+    ) -> tuple[Array, Array]:
+        """The limit of a linear function, and whether it is finite.
+
+        The arguments are that function of `finite`, `direction` and `undetermined`, and the sum
+        of the absolute terms in the last.
+        """
+        xp = namespace(value)
+        settled = xp.abs(loose) <= 10 * xp.finfo(value.dtype).eps ** 0.5 * loose_terms
+        infinite = xp.copysign(xp.inf, along).astype(value.dtype)
+        limit = xp.where(settled, value, xp.where(xp.abs(along) > xp.abs(loose), infinite, xp.nan))
+        failed = self.failed[..., None]
+        return xp.where(failed, xp.nan, limit), settled & ~failed
+
+    def of_rows(self, matrix: Array, at: slice) -> tuple[Array, Array]:
+        """`read` for each row of `matrix`, whose columns are the parameters `at`."""
+        xp = namespace(self, matrix)
+        vectors = xp.stack([self.finite, self.direction, self.undetermined], -1)[..., at, :]
+        terms = xp.abs(matrix) @ xp.abs(vectors[..., 2:])
+        return self.read(*xp.moveaxis(matrix @ vectors, -1, 0), terms[..., 0])
+
+    def se(self, variance: Array, defined: Array) -> Array:
+        xp = namespace(variance)
+        positive = variance > 0
+        root = xp.where(positive, xp.sqrt(xp.where(positive, variance, 1)), 0)
+        return xp.where(defined & self.has_cov[..., None], root, xp.nan)

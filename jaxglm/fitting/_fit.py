@@ -1,0 +1,106 @@
+"""`fit`: one model from arrays."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.families import Likelihood, as_family
+from jaxglm.fitting._assemble import assemble
+from jaxglm.fitting._complaints import Names, check_counts, complain
+from jaxglm.fitting._inputs import Inputs, as_designs, gather, prepare
+from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
+from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._place import Place
+from jaxglm.fitting._result import Fit
+from jaxglm.fitting._solve import solve, solve_traced
+from jaxglm.fitting._status import Cause, Status
+from jaxglm.fitting._sweep import HostSweep
+
+
+def fit(
+    X: Array | Mapping[str, Array],
+    y: Array,
+    family: Likelihood | str,
+    *,
+    intercept: bool = False,
+    weights: Array | None = None,
+    freq_weights: Array | None = None,
+    trials: Array | None = None,
+    offset: Array | None = None,
+    exposure: Array | None = None,
+    columns: Mapping[str, Array] | None = None,
+    penalty: Ridge | None = None,
+    cov: Cov = "model",
+    information: Information = None,
+    method: Method = "newton",
+    start: Array | Mapping[str, Array] | None = None,
+    tol: Array | None = None,
+    max_iter: Array = MAX_ITER,
+    on_failure: OnFailure = "error",
+) -> Fit:
+    """Fit a generalized linear model by maximum likelihood. It works under `jit`, `vmap` and `grad`.
+
+    NumPy input is fitted in float64 and gives NumPy results. A JAX array anywhere decides the
+    float type and the device, and gives JAX results.
+
+    Args:
+        X: the design, (n, p), used as given. For a family with several linear predictors it may
+            be a dict with a design for each part.
+        y: the response, (n,). A binomial family also takes (n, 2): successes and failures.
+        family: a family object, or a name such as "poisson".
+        intercept: put an intercept before the columns of X.
+        weights: precision weights, which divide the dispersion. A row of weight zero is left out.
+        freq_weights: how many times each row occurs.
+        trials: the number of trials of which a binomial `y` counts the successes.
+        offset: added to the (first) linear predictor.
+        exposure: its log is added to the offset. It needs a log or cloglog link.
+        columns: values per row, by name, for the functions of the family or link that name them.
+        penalty: a `Ridge`.
+        cov: "model", or None for no standard errors.
+        information: "expected" or "observed", for the covariance. The default is expected for the
+            built-in families and observed for a custom `Family`.
+        method: "newton", or "fisher" for Fisher scoring. Both reach the same maximum.
+        start: the coefficients to start from, or a dict with them under "coef" and with starts
+            for `extra` under their names.
+        tol: the length of the last step, in standard errors. The default is 1e-7 in float64 and
+            1e-4 in float32.
+        max_iter: the most Newton steps to take.
+        on_failure: "last" returns the last iterate if no maximum is found.
+
+    Raises:
+        ValueError: for invalid input. Under a transform, that of values is a status instead.
+        ConvergenceError: if no maximum is found. Under a transform it is a status instead.
+    """
+    return fit_named(X, y, family, intercept, Options.among(locals()), Names())
+
+
+def fit_named(
+    X: Array, y: Array, family: Likelihood | str, intercept: bool, options: Options, names: Names
+) -> Fit:
+    """`fit`, with errors and warnings in the user's own names."""
+    designs = as_designs(X, as_family(family).parts, intercept)
+    inputs, place = gather(designs, y, family, options)
+    with place.scope():
+        if place.traced:
+            return fit_on_device(inputs, place.dtype)[0]
+        if place.on_host:
+            inputs = jax.device_get(inputs)
+        rows, problem = prepare(inputs, place)
+        check_counts(rows, names)
+        if place.on_host:
+            result, cause = assemble(solve(HostSweep(rows, place), problem), problem)
+        else:
+            result, cause = fit_on_device(inputs, place.dtype)
+        complain(result, Cause(int(cause)), inputs, rows, problem, names)
+        result = place.deliver(result)
+    return dataclasses.replace(result, status=Status(result.status)) if place.numpy else result
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def fit_on_device(inputs: Inputs, dtype: np.dtype) -> tuple[Fit, Array]:
+    rows, problem = prepare(inputs, Place.tracing(dtype))
+    return assemble(solve_traced((rows, problem)), problem)

@@ -1,0 +1,222 @@
+"""From the user's arguments to the engine's rows and problem.
+
+`gather` runs once per call, outside any program of ours, and traces the user's functions.
+`prepare` is pure, and in a batch runs once per member.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array, Node, namespace
+from jaxglm.design import Dense
+from jaxglm.families import Likelihood, as_family
+from jaxglm.fitting._options import PER_ROW, Options
+from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._place import Place
+from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
+
+_TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 1e-4}
+
+
+class Batched(Node):
+    """Values with one entry per fit on the leading axis."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one fit's entry."""
+        return self.values.shape[1:]
+
+
+class Inputs(NamedTuple):
+    designs: tuple[Dense, ...]
+    y: Array
+    per_row: dict[str, Array]
+    columns: dict[str, Array]
+    family: Likelihood
+    penalty: Ridge | None
+    start: dict[str, Array]
+    tol: Array
+    max_iter: Array
+    choices: Choices
+
+
+def as_numbers(value: Any, name: str) -> Array:
+    """`value` as an array of real numbers, not copied if it is one already."""
+    if isinstance(value, jax.Array | Batched):
+        return value
+    if isinstance(value, list | tuple) and namespace(value) is not np:
+        return jax.numpy.asarray(value)
+    try:
+        array = np.asarray(value)
+        if isinstance(value, np.ma.MaskedArray):
+            array = value.astype(float).filled(np.nan)
+        if array.dtype.kind == "O":
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            f"`{name}` must be a dense array of numbers, which this {type(value).__name__} is "
+            f"not ({error}). For labels and missing values, use `glm` with a formula."
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"`{name}` must hold real numbers, not values of type {array.dtype}.")
+    return array
+
+
+def as_designs(X: Any, parts: tuple[str, ...], intercept: bool) -> tuple[Dense, ...]:
+    if not isinstance(X, Mapping):
+        return (Dense([as_numbers(X, "X")], bool(intercept)),)
+    if len(parts) == 1 or set(X) != set(parts):
+        raise ValueError(
+            f"X is a dict with keys {list(X)}. That is for a family with several predictors, and "
+            f"needs a matrix for each; this one has {list(parts)}."
+        )
+    return tuple(Dense([as_numbers(X[k], f"X[{k!r}]")], bool(intercept)) for k in parts)
+
+
+def gather(
+    designs: tuple[Dense, ...], y: Any, family: Likelihood | str, options: Options
+) -> tuple[Inputs, Place]:
+    family = as_family(family)
+    given = {name: getattr(options, name) for name in PER_ROW}
+    inputs = Inputs(
+        designs=designs,
+        y=as_numbers(y, "y"),
+        per_row={k: as_numbers(v, k) for k, v in given.items() if v is not None},
+        columns={k: as_numbers(v, f"columns[{k!r}]") for k, v in (options.columns or {}).items()},
+        family=family,
+        penalty=options.penalty,
+        start=_named_starts(options.start, family),
+        tol=options.tol,
+        max_iter=options.max_iter,
+        choices=options.choices(family),
+    )
+    # Only tracing shows what the user's functions close over, which may then decide the place.
+    guess = Place.of(inputs)
+    with guess.scope():
+        staged = family.staged(inputs.columns, guess.dtype)
+    place = guess if staged is family else Place.of((inputs, staged))
+    if place.dtype != guess.dtype:
+        with place.scope():
+            staged = family.staged(inputs.columns, place.dtype)
+    tol = _TOL[place.dtype] if options.tol is None else options.tol
+    return inputs._replace(family=staged, tol=tol), place
+
+
+def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
+    named = {} if start is None else start if isinstance(start, Mapping) else {"coef": start}
+    known = ["coef", *(family.parts if len(family.parts) > 1 else ()), *family.estimated]
+    if unknown := [name for name in named if name not in known]:
+        raise ValueError(f"`start` names {unknown}, but takes only {known}.")
+    return {name: as_numbers(value, "start") for name, value in named.items()}
+
+
+def prepare(inputs: Inputs, place: Place) -> tuple[Rows, Problem]:
+    """Check the shapes, and give everything but a NumPy X the place's float type."""
+    rows = _rows(inputs, place)
+    family = inputs.family.with_extra(place.cast)
+    widths = tuple(design.width for design in rows.designs)
+    layout = Layout(
+        parts=family.parts,
+        widths=widths * (len(family.parts) // len(widths)),
+        one_design=len(widths) == 1,
+        intercept=rows.designs[0].intercept,
+        has_offset=rows.offset is not None,
+        bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
+    )
+    model = Model(family, layout, tuple(design.centres(place.cast) for design in rows.designs))
+    penalty, start, tol = jax.tree.map(place.cast, (inputs.penalty, inputs.start, inputs.tol))
+    problem = Problem(
+        model=model,
+        choices=inputs.choices,
+        penalty=None if penalty is None else penalty.matrix(rows, layout),
+        start=_flat_start(start, model),
+        tol=tol,
+        max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),
+    )
+    return rows, problem
+
+
+def _rows(inputs: Inputs, place: Place) -> Rows:
+    shapes = [panel.shape for design in inputs.designs for panel in design.panels]
+    for shape in shapes:
+        if len(shape) != 2:
+            raise ValueError(
+                f"X must be a matrix with a row per observation, but has shape {shape}. "
+                "For a single column, pass x[:, None]; for a batch, use `fit_many`."
+            )
+    count = shapes[0][0]
+    if count == 0:
+        raise ValueError("X has no rows.")
+    if any(shape[0] != count for shape in shapes):
+        raise ValueError(f"The parts of X differ in their numbers of rows: {shapes}.")
+    if any(design.width == 0 for design in inputs.designs):
+        raise ValueError("X has no columns. For an intercept alone, pass intercept=True.")
+
+    given = {k: per_row(place.cast(v), k, count) for k, v in inputs.per_row.items()}
+    columns = {
+        k: per_row(place.cast(v), f"columns[{k!r}]", count) for k, v in inputs.columns.items()
+    }
+    y, trials = place.cast(inputs.y), given.get("trials")
+    if y.shape == (count, 2) and inputs.family.takes_trials and trials is None:
+        y, trials = y[:, 0], y[:, 0] + y[:, 1]  # successes and failures
+    if y.ndim == 0:
+        raise ValueError(f"`y` is a single number, but X has {count} rows.")
+    return Rows(
+        designs=inputs.designs if place.on_host else jax.tree.map(place.cast, inputs.designs),
+        y=per_row(y, "y", count),
+        offset=total_offset(given.get("offset"), given.get("exposure")),
+        weights=given.get("weights"),
+        freq_weights=given.get("freq_weights"),
+        trials=trials,
+        columns=columns,
+    )
+
+
+def per_row(values: Array, name: str, count: int) -> Array:
+    xp = namespace(values)
+    if values.ndim == 0:
+        return xp.full(count, values)
+    if values.shape not in ((count,), (count, 1)):
+        raise ValueError(
+            f"`{name}` has shape {values.shape}, but needs one value for each of the {count} "
+            "rows of X."
+        )
+    return values.reshape(count) if xp is not np else np.ascontiguousarray(values).reshape(count)
+
+
+def total_offset(offset: Array | None, exposure: Array | None) -> Array | None:
+    if exposure is None:
+        return offset
+    xp = namespace(exposure)
+    # Two `where`s keep the gradient finite at an unusable exposure in a row of weight zero.
+    log = xp.where(exposure > 0, xp.log(xp.where(exposure > 0, exposure, 1)), xp.nan)
+    return log if offset is None else offset + log
+
+
+def _flat_start(start: dict[str, Array], model: Model) -> dict[str, Array]:
+    layout = model.layout
+    shapes = {name: np.shape(p.start) for name, p in model.family.estimated.items()}
+    if len(layout.parts) == 1:
+        shapes["coef"] = layout.widths
+    else:
+        shapes |= {part: (width,) for part, width in zip(layout.parts, layout.widths, strict=True)}
+        shapes["coef"] = (
+            (layout.widths[0], len(layout.parts)) if layout.one_design else (layout.coef_count,)
+        )
+    for name, value in start.items():
+        if value.shape != shapes[name]:
+            raise ValueError(f"`start` for {name} has shape {value.shape}, not {shapes[name]}.")
+    flat = {name: value for name, value in start.items() if name in model.family.estimated}
+    if "coef" in start:
+        flat["coef"] = start["coef"].T.ravel()
+    elif parts := [start[part] for part in layout.parts if part in start and part not in flat]:
+        if len(parts) < len(layout.parts):
+            raise ValueError(f"`start` must give all of the parts {layout.parts}, or none.")
+        flat["coef"] = namespace(parts).concatenate(parts)
+    return flat

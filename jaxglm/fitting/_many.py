@@ -1,0 +1,200 @@
+"""`fit_many`: a batch of fits, in chunks that stay in cache, on every core."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.design import Dense
+from jaxglm.families import Likelihood, as_family
+from jaxglm.fitting._fit import fit_on_device
+from jaxglm.fitting._inputs import Batched, Inputs, as_designs, as_numbers, gather
+from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
+from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._place import CORES, Place
+from jaxglm.fitting._result import Fit
+from jaxglm.fitting._status import Status
+
+_CPU_CHUNK = 2**17
+_GPU_CHUNK = 2**27
+"""Numbers in a chunk's per-row arrays."""
+
+
+def batched(values: Array) -> Batched:
+    """Mark values as differing by fit along their leading axis, for `fit_many`.
+
+    It serves wherever the rank cannot tell: a fixed `extra`, a penalty strength, a start.
+    """
+    values = as_numbers(values, "batched values")
+    if values.ndim == 0:
+        raise ValueError("`batched` needs an entry for each fit, not a single number.")
+    return Batched(values)
+
+
+def fit_many(
+    X: Array | Mapping[str, Array],
+    Y: Array,
+    family: Likelihood | str,
+    *,
+    varying: Array | None = None,
+    intercept: bool = False,
+    weights: Array | None = None,
+    freq_weights: Array | None = None,
+    trials: Array | None = None,
+    offset: Array | None = None,
+    exposure: Array | None = None,
+    columns: Mapping[str, Array] | None = None,
+    penalty: Ridge | None = None,
+    cov: Cov = "model",
+    information: Information = None,
+    method: Method = "newton",
+    start: Array | Mapping[str, Array] | None = None,
+    tol: Array | None = None,
+    max_iter: Array = MAX_ITER,
+    on_failure: OnFailure = "error",
+) -> Fit:
+    """Fit a batch of models. Every field of the result has the batch on its leading axis.
+
+    X is shared if (n, p) and batched if (batch, n, p). Y and the per-row options are shared if
+    (n,) and batched if (batch, n). Anything else that differs by fit is wrapped in `batched`.
+    A fit that fails raises nothing: it gets NaN coefficients and its `status`.
+
+    Args:
+        varying: (batch, n), one more column for each fit, whose coefficient comes last. It may be
+            of a small integer type, or a memory map; it is read a chunk at a time.
+
+    The other arguments are those of `fit`.
+    """
+    options = Options.among(locals())
+    designs = jax.tree.map(
+        lambda matrix: _by_rank(matrix, "X", 2), as_designs(X, as_family(family).parts, intercept)
+    )
+    if varying is not None:
+        designs = (_with_column(designs[0], as_numbers(varying, "varying")), *designs[1:])
+    options = options._replace(
+        **{name: _by_rank(getattr(options, name), name, 1) for name in PER_ROW},
+        columns={name: _by_rank(values, name, 1) for name, values in (columns or {}).items()},
+    )
+    inputs, place = gather(designs, _by_rank(Y, "Y", 1), family, options)
+    size = _batch_size(inputs)
+    with place.scope():
+        if not (place.on_host or place.numpy):
+            return _in_one_program(inputs, place.dtype, _chunk_size(inputs, size))
+        return place.deliver(_in_chunks(jax.device_get(inputs), place, size))
+
+
+def _by_rank(values: Any, name: str, rank: int) -> Any:
+    if values is None or isinstance(values, Batched):
+        return values
+    values = as_numbers(values, name)
+    return Batched(values) if values.ndim > rank else values
+
+
+def _with_column(design: Dense, varying: Array) -> Dense:
+    count = design.panels[0].shape[0]
+    if varying.ndim != 2 or varying.shape[1] != count:
+        raise ValueError(f"`varying` has shape {varying.shape}, but must be (batch, {count}).")
+    return design.replace(panels=(*design.panels, Batched(varying[..., None])))
+
+
+def _is_batched(node: Any) -> bool:
+    return isinstance(node, Batched)
+
+
+def _batches(inputs: Inputs) -> list[Array]:
+    return [node.values for node in jax.tree.leaves(inputs, _is_batched) if _is_batched(node)]
+
+
+def _with_batches(inputs: Inputs, replacements: list[Any]) -> Inputs:
+    remaining = iter(replacements)
+    return jax.tree.map(
+        lambda node: next(remaining) if _is_batched(node) else node, inputs, is_leaf=_is_batched
+    )
+
+
+def _batch_size(inputs: Inputs) -> int:
+    sizes = {len(values) for values in _batches(inputs)}
+    if not sizes:
+        raise ValueError("Nothing differs by fit. Give Y the shape (batch, n), or use `fit`.")
+    if len(sizes) > 1 or 0 in sizes:
+        shapes = [values.shape for values in _batches(inputs)]
+        raise ValueError(
+            f"The batched arguments have shapes {shapes}. All must have the number of fits, at "
+            "least one, on their leading axis."
+        )
+    return sizes.pop()
+
+
+def _chunk_size(inputs: Inputs, size: int) -> int:
+    """A power of two, so that batches of other sizes mostly reuse the compiled program."""
+    rows, width = inputs.designs[0].panels[0].shape[0], sum(d.width for d in inputs.designs)
+    own = sum(math.prod(values.shape[1:]) for values in _batches(inputs))
+    per_fit = max(rows, own // 2, width**2, 1)
+    if jax.default_backend() != "cpu":
+        return min(2 ** math.ceil(math.log2(size)), max(1, _GPU_CHUNK // per_fit))
+    wanted = min(_CPU_CHUNK / per_fit, size / CORES)
+    return 2 ** max(0, math.ceil(math.log2(wanted)))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _in_one_program(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
+    def fit_member(own: list[Array]) -> Fit:
+        return fit_on_device(_with_batches(inputs, own), dtype)[0]
+
+    batches = _batches(inputs)
+    if (size := len(batches[0])) <= chunk:
+        return jax.vmap(fit_member)(batches)
+    # Equal chunks, the last filled up with repeats, so that the fit is compiled once.
+    count = -(-size // chunk)
+    members = jnp.minimum(jnp.arange(count * -(-size // count)), size - 1).reshape(count, -1)
+    chunks = jax.lax.map(jax.vmap(fit_member), [values[members] for values in batches])
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], chunks)
+
+
+def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
+    """Try every fit briefly by the quick route, then give the few that remain all they need.
+
+    So no chunk waits long for one member, and the thorough route is compiled only if it is used.
+    """
+    from tqdm.auto import tqdm
+
+    shared = inputs._replace(
+        designs=jax.tree.map(
+            lambda m: m if _is_batched(m) else jnp.asarray(place.cast(m)),
+            inputs.designs,
+            is_leaf=_is_batched,
+        )
+    )
+    brief = shared._replace(choices=dataclasses.replace(inputs.choices, thorough=False))
+    chunk, whole = _chunk_size(inputs, size), None
+    members = np.arange(size)
+    for attempt, width in ((brief, chunk), (shared, min(chunk, 8))):
+        groups = [members[at : at + width] for at in range(0, members.size, width)]
+        fits = place.map(_chunk_fitter(attempt, place, width), groups)
+        with tqdm(total=members.size, unit="fit", delay=3, leave=False, disable=None) as progress:
+            for group, part in zip(groups, fits, strict=True):
+                if whole is None:
+                    whole = jax.tree.map(lambda a: np.empty((size, *a.shape[1:]), a.dtype), part)
+                for all_, some in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+                    all_[group] = some[: group.size]
+                progress.update(group.size)
+        assert whole is not None
+        members = np.flatnonzero(whole.status != Status.CONVERGED)
+    return whole
+
+
+def _chunk_fitter(inputs: Inputs, place: Place, width: int) -> Callable[[np.ndarray], Fit]:
+    batches = _batches(inputs)
+
+    def fit_chunk(group: np.ndarray) -> Fit:
+        filled = np.resize(group, width)
+        chunk = _with_batches(inputs, [Batched(values[filled]) for values in batches])
+        return jax.device_get(_in_one_program(chunk, place.dtype, width))
+
+    return fit_chunk

@@ -1,0 +1,74 @@
+"""The options that every way of fitting shares."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Self
+
+from jaxglm._arrays import Array
+from jaxglm.families import Likelihood
+from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._problem import Choices
+
+Cov = Literal["model"] | None
+Information = Literal["expected", "observed"] | None
+Method = Literal["newton", "fisher"]
+OnFailure = Literal["error", "last"]
+
+MAX_ITER = 300
+PER_ROW = ("weights", "freq_weights", "trials", "offset", "exposure")
+
+
+class Options(NamedTuple):
+    """See `fit` for their meanings."""
+
+    weights: Array | None = None
+    freq_weights: Array | None = None
+    trials: Array | None = None
+    offset: Array | None = None
+    exposure: Array | None = None
+    columns: Mapping[str, Array] | None = None
+    penalty: Ridge | None = None
+    cov: Cov = "model"
+    information: Information = None
+    method: Method = "newton"
+    start: Array | Mapping[str, Array] | None = None
+    tol: Array | None = None
+    max_iter: Array = MAX_ITER
+    on_failure: OnFailure = "error"
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Self:
+        """Pick the options out of the arguments of a public function."""
+        return cls(**{name: arguments[name] for name in cls._fields})
+
+    def choices(self, family: Likelihood) -> Choices:
+        """Check the options against each other and the family."""
+        allowed = {
+            "cov": ("model", None),
+            "information": ("expected", "observed", None),
+            "method": ("newton", "fisher"),
+            "on_failure": ("error", "last"),
+        }
+        for name, values in allowed.items():
+            if (value := getattr(self, name)) not in values:
+                raise ValueError(f"`{name}` must be one of {values}, not {value!r}.")
+        for name in ("tol", "max_iter"):
+            if isinstance(value := getattr(self, name), int | float) and not value > 0:
+                raise ValueError(f"`{name}` must be positive, not {value}.")
+        if not isinstance(self.penalty, Ridge | None):
+            raise TypeError(f"`penalty` must be like Ridge(0.1), not {self.penalty!r}.")
+        family.check_trials(self.trials)
+        family.check_exposure(self.exposure)
+        expected = (self.information or family.default_information) == "expected"
+        fisher = self.method == "fisher"
+        if (expected or fisher) and not family.has_variance:
+            raise ValueError(
+                "Fisher scoring and expected information need a family with one linear predictor "
+                "and a `variance`. Give one, or use method='newton' and information='observed'."
+            )
+        with_cov = self.cov is not None
+        return Choices(
+            expected=expected and with_cov and not family.canonical,
+            fisher=fisher and not family.canonical,
+            with_cov=with_cov,
+            keep_last=self.on_failure == "last",
+        )

@@ -1,0 +1,47 @@
+"""Penalties on the coefficients."""
+
+import numpy as np
+
+from jaxglm._arrays import Array, Node, as_leaf, namespace
+from jaxglm.fitting._problem import Layout, Rows
+
+
+class Ridge(Node):
+    """Adds `b' S b / 2` to the deviance over twice the total weight.
+
+    The intercept, declared or a first column of ones, is never penalised.
+
+    Args:
+        strength: `S`, as a number, a value for each column of X, or a positive semidefinite
+            matrix. A vector or matrix may also have an entry for every coefficient.
+    """
+
+    def __init__(self, strength: Array) -> None:
+        self.strength = as_leaf(strength)
+
+    def __repr__(self) -> str:
+        return f"Ridge({self.strength if np.ndim(self.strength) == 0 else '...'})"
+
+    def matrix(self, rows: Rows, layout: Layout) -> Array:
+        """`S` with a row for each parameter. It is NaN if a strength is negative or not finite."""
+        xp, strength = namespace(self, rows), self.strength
+        if strength.ndim == 0:
+            strength = xp.full(layout.coef_count, strength)
+        matrix = xp.diag(strength) if strength.ndim == 1 else strength
+        is_first = np.diff(layout.owner, prepend=-1) > 0
+        columns = layout.is_coef & ~(is_first & layout.intercept)
+        covered = layout.is_coef if len(matrix) == layout.coef_count else columns
+        copies = len(layout.parts) if layout.one_design and len(matrix) < covered.sum() else 1
+        if matrix.shape != (covered.sum() / copies,) * 2:
+            raise ValueError(
+                f"The ridge strength has shape {strength.shape}. Give a number, a vector with a "
+                f"value for each of the {columns.sum()} columns, or a square matrix of that size."
+            )
+        placed = np.eye(layout.size, dtype=matrix.dtype)[:, covered]
+        matrix = placed @ xp.kron(xp.eye(copies, dtype=matrix.dtype), matrix + matrix.T) @ placed.T
+
+        ones = [xp.all((design.first_column == 1) | ~rows.active) for design in rows.designs]
+        has_ones = xp.asarray([*layout.per_predictor(tuple(ones)), *[False] * len(layout.bounded)])
+        charged = ~(is_first & has_ones[layout.owner])
+        valid = xp.all(xp.diag(matrix) >= 0) & xp.all(xp.isfinite(matrix))
+        return xp.where(valid, matrix * xp.outer(charged, charged) / 2, xp.nan)

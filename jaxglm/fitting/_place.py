@@ -1,0 +1,109 @@
+"""The float type and device that a call works in, and the kind of array that it returns."""
+
+import collections
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import is_traced, namespace
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_POOL = ThreadPoolExecutor(CORES, "jaxglm")
+
+
+class Place(NamedTuple):
+    dtype: np.dtype
+    numpy: bool
+    """Whether the inputs were all NumPy, so that the results are."""
+    traced: bool
+    devices: frozenset[Any]
+
+    @classmethod
+    def of(cls, tree: Any) -> Self:
+        """JAX arrays anywhere in `tree` decide; without any it is float64 on the default device."""
+        arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
+        if not arrays:
+            default = jax.config.jax_default_device or jax.devices()[0]
+            device = jax.devices(default)[0] if isinstance(default, str) else default
+            return cls(np.dtype(np.float64), True, False, frozenset([device]))
+        floats = [array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
+        dtype = np.dtype(jnp.promote_types(jnp.result_type(*floats, float), jnp.float32))
+        traced = is_traced(arrays)
+        devices = frozenset() if traced else frozenset().union(*(a.devices() for a in arrays))
+        return cls(dtype, False, traced, devices)
+
+    @classmethod
+    def tracing(cls, dtype: np.dtype) -> Self:
+        return cls(dtype, False, True, frozenset())
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the data are concrete and in main memory, so that Python can drive the fit."""
+        return len(self.devices) == 1 and next(iter(self.devices)).platform == "cpu"
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """Settings for this thread alone. JAX's global ones are never touched."""
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(jax.default_matmul_precision("highest"))
+            stack.enter_context(np.errstate(all="ignore"))
+            if not self.traced:
+                stack.enter_context(jax.enable_x64(self.dtype == np.float64))
+                # Concrete inputs give concrete results, even inside a caller's `jit`.
+                stack.enter_context(jax.core.eval_context())
+            if len(self.devices) == 1:
+                stack.enter_context(jax.default_device(next(iter(self.devices))))
+            yield
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """`function` of each item, in order, on all cores, with few results waiting at a time."""
+        if len(items) == 1:
+            yield function(items[0])
+            return
+
+        def scoped(item: Item) -> Result:
+            with self.scope():  # a thread does not inherit it
+                return function(item)
+
+        waiting: collections.deque[Future[Result]] = collections.deque()
+        for item in items:
+            waiting.append(_POOL.submit(scoped, item))
+            if len(waiting) > 4 * CORES:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+    def cast(self, value: Any) -> Any:
+        """`value` as a float array of this place."""
+        if self.traced or (isinstance(value, jax.Array) and not self.on_host):
+            return jnp.asarray(value, self.dtype)
+        # A fresh view, since JAX may remember how it converted the same object in another mode.
+        return np.asarray(value, self.dtype).view()
+
+    def deliver(self, tree: Any) -> Any:
+        """Results as the kind of array that the caller works with."""
+        if self.numpy:
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
+        return jax.device_put(tree) if self.on_host else tree
+
+
+def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit`, but NumPy arguments give NumPy results."""
+    jitted = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Result:
+        result = jitted(*arguments)
+        return jax.device_get(result) if namespace(arguments) is np else result
+
+    return call

@@ -1,0 +1,155 @@
+"""A fit's inputs, as the engine takes them: the rows, and everything else."""
+
+import dataclasses
+import functools
+import operator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.design import Dense
+from jaxglm.families import Likelihood
+
+
+class Rows(NamedTuple):
+    """Arrays with the rows on their first axis. None stands for an option that was not given."""
+
+    designs: tuple[Dense, ...]
+    y: Array
+    offset: Array | None
+    weights: Array | None
+    freq_weights: Array | None
+    trials: Array | None
+    columns: dict[str, Array]
+    present: Array | None = None
+    """False for the filling of a block."""
+
+    @property
+    def factors(self) -> list[Array]:
+        """What multiplies a row's log-likelihood."""
+        return [f for f in (self.weights, self.freq_weights, self.trials) if f is not None]
+
+    @property
+    def active(self) -> Array:
+        xp = namespace(self.y)
+        present = xp.ones(self.y.shape, bool) if self.present is None else self.present
+        return functools.reduce(operator.and_, [f != 0 for f in self.factors], present)
+
+    @property
+    def weight(self) -> Array:
+        return functools.reduce(operator.mul, self.factors, namespace(self.y).ones_like(self.y))
+
+    @property
+    def response(self) -> Array:
+        """`y` on the scale of the mean."""
+        if self.trials is None:
+            return self.y
+        return self.y / namespace(self.y).where(self.trials == 0, 1, self.trials)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The parameter vector: each predictor's coefficients in turn, then the estimated extras."""
+
+    parts: tuple[str, ...]
+    widths: tuple[int, ...]
+    one_design: bool
+    intercept: bool
+    has_offset: bool
+    bounded: tuple[bool, ...]
+    """For each estimated number in `extra`, whether it has a restricted range."""
+
+    @property
+    def coef_count(self) -> int:
+        return sum(self.widths)
+
+    @property
+    def size(self) -> int:
+        return self.coef_count + len(self.bounded)
+
+    @property
+    def slices(self) -> list[slice]:
+        return [
+            slice(sum(self.widths[:k]), sum(self.widths[: k + 1])) for k in range(len(self.widths))
+        ]
+
+    @property
+    def owner(self) -> np.ndarray:
+        """For each parameter, the argument of the row's log-likelihood through which it acts."""
+        counts = self.widths + (1,) * len(self.bounded)
+        return np.repeat(np.arange(len(counts)), counts)
+
+    @property
+    def is_coef(self) -> np.ndarray:
+        return np.arange(self.size) < self.coef_count
+
+    def arrange(self, flat: Array) -> Array:
+        """Values for all coefficients, along the last axis, as `Fit.coef` has them."""
+        pieces = [flat[..., at] for at in self.slices]
+        if len(pieces) == 1:
+            return flat
+        if self.one_design:
+            return namespace(flat).stack(pieces, axis=-1)
+        return dict(zip(self.parts, pieces, strict=True))
+
+    def flatten(self, arranged: Array) -> Array:
+        """The inverse of `arrange`."""
+        if len(self.parts) == 1:
+            return arranged
+        keys = [(..., k) for k in range(len(self.parts))] if self.one_design else self.parts
+        return namespace(arranged).concatenate([arranged[key] for key in keys], axis=-1)
+
+    def per_predictor(self, per_design: tuple[Array, ...]) -> tuple[Array, ...]:
+        return per_design * len(self.parts) if self.one_design else per_design
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Choices:
+    """The options that change what is compiled."""
+
+    expected: bool
+    """Whether the covariance needs an expected information that differs from the observed."""
+    fisher: bool
+    with_cov: bool
+    keep_last: bool
+    thorough: bool = True
+    """Without it, a fit that the quick route cannot settle ends as `Cause.UNSETTLED`."""
+
+
+class Model(NamedTuple):
+    """What turns parameters and rows into log-likelihoods."""
+
+    family: Likelihood
+    layout: Layout
+    centres: tuple[tuple[Array, ...], ...]
+    """For each design, its `Dense.centres`. The solver's coefficients are for centred columns."""
+
+    def shifts(self) -> Array:
+        """The centres, with an entry for each parameter."""
+        xp, layout = namespace(self.centres), self.layout
+        dtype = self.centres[0][0].dtype
+        lead = xp.zeros(int(layout.intercept), dtype)
+        pieces = [piece for own in layout.per_predictor(self.centres) for piece in (lead, *own)]
+        return xp.concatenate([*pieces, xp.zeros(len(layout.bounded), dtype)])
+
+    def uncentring(self, sign: int = 1) -> Array:
+        """The matrix from the solver's parameters to the user's, or back if `sign` is -1."""
+        owner, shifts = self.layout.owner, self.shifts()
+        is_first = np.diff(owner, prepend=-1) > 0
+        takes = is_first[:, None] & (owner[:, None] == owner)
+        return np.eye(owner.size, dtype=shifts.dtype) - sign * shifts * takes
+
+
+class Problem(NamedTuple):
+    model: Model
+    choices: Choices
+    penalty: Array | None
+    """A quadratic form in the user's coefficients, per unit of weight."""
+    start: dict[str, Array]
+    """What the user gave of the extras, and of all coefficients as one vector under "coef"."""
+    tol: Array
+    max_iter: Array

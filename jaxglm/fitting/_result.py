@@ -1,0 +1,181 @@
+"""`Fit`: the numbers of a fit, and what can be computed from them alone."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.families import Likelihood
+from jaxglm.fitting._estimates import Estimates
+from jaxglm.fitting._predict import predict
+from jaxglm.fitting._problem import Layout
+from jaxglm.fitting._status import Status
+from jaxglm.fitting._tails import two_sided_log_p, wald_p
+
+
+class Contrast(NamedTuple):
+    estimate: Array
+    se: Array
+    statistic: Array
+    p: Array
+
+
+class Test(NamedTuple):
+    """A chi-square `statistic`. Where the dispersion is estimated, `p` comes from F."""
+
+    statistic: Array
+    df: Array
+    p: Array
+
+
+def _quietly(method: Callable[..., Any]) -> Callable[..., Any]:
+    """NaN and infinity are results here, so NumPy need not warn of them."""
+
+    @functools.wraps(method)
+    def quiet(*arguments: Any, **named: Any) -> Any:
+        with np.errstate(all="ignore"), jax.default_matmul_precision("highest"):
+            return method(*arguments, **named)
+
+    return quiet
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """The result of `fit`: a pytree that holds no data. A batch adds leading axes to all of it.
+
+    With K linear predictors on one X, `coef` and `se` have shape (p, K). With a design each, they
+    are dicts by part name. `cov`, `contrast` and `wald_test` take the predictors one after another.
+    """
+
+    coef: Array
+    se: Array
+    extra: dict[str, Array]
+    extra_se: dict[str, Array]
+    """Zero for a parameter that was held fixed."""
+    loglik: Array
+    deviance: Array
+    dispersion: Array
+    df_resid: Array
+    nobs: Array
+    iterations: Array
+    status: Array
+    family: Likelihood = dataclasses.field(repr=False)
+    layout: Layout = dataclasses.field(repr=False)
+    estimates: Estimates = dataclasses.field(repr=False)
+
+    @property
+    def converged(self) -> Array:
+        return (self.status == Status.CONVERGED) | (self.status == Status.BOUNDARY)
+
+    @property
+    def cov(self) -> Array:
+        """The covariance of the coefficients; NaN for those that have no standard error."""
+        xp, count = namespace(self.se), self.layout.coef_count
+        missing = xp.isnan(self.layout.flatten(self.se))
+        cov = self.estimates.cov[..., :count, :count]
+        return xp.where(missing[..., None] | missing[..., None, :], xp.nan, cov)
+
+    @property
+    def statistic(self) -> Array:
+        """z for each coefficient, or t where the dispersion is estimated."""
+        return self.layout.arrange(self._per_coefficient()[0])
+
+    @property
+    def log_p(self) -> Array:
+        """The log of the two-sided p-value, accurate where `p` itself underflows."""
+        return self.layout.arrange(self._per_coefficient()[1])
+
+    @property
+    def p(self) -> Array:
+        return jax.tree.map(namespace(self.se).exp, self.log_p)
+
+    def predict(
+        self,
+        X: Array,
+        *,
+        offset: Array | None = None,
+        exposure: Array | None = None,
+        columns: Mapping[str, Array] | None = None,
+        scale: Literal["response", "link"] = "response",
+    ) -> Array:
+        """The mean, or the linear predictor, for each row of X. X is laid out as in the fit.
+
+        For a batch of fits, X and the per-row values may be shared or carry the batch's axes.
+        """
+        return predict(
+            self.family,
+            self.layout,
+            self.estimates,
+            self.extra,
+            X,
+            offset,
+            exposure,
+            columns,
+            scale,
+        )
+
+    @_quietly
+    def contrast(self, L: Array) -> Contrast:
+        """Estimate and test `L @ coef`, for a vector or for each row of a matrix."""
+        estimate, cov, defined = self._linear(L, "L")
+        xp = namespace(estimate)
+        se = self.estimates.se(xp.diagonal(cov, axis1=-2, axis2=-1), defined)
+        statistic, log_p = self._wald(estimate, se)
+        found = Contrast(estimate, se, statistic, xp.exp(log_p))
+        return jax.tree.map(lambda column: column[..., 0][()], found) if np.ndim(L) == 1 else found
+
+    @_quietly
+    def wald_test(self, R: Array, r: Array = 0) -> Test:
+        """Test `R @ coef = r` jointly. Redundant rows count once; contradictory ones give NaN."""
+        estimate, cov, defined = self._linear(R, "R")
+        xp = namespace(estimate, r)
+        se = self.estimates.se(xp.diagonal(cov, axis1=-2, axis2=-1), defined)
+        usable = xp.all(se >= 0, axis=-1)
+        scale = xp.where(se > 0, se, 1)
+        z = xp.where(usable[..., None], estimate - xp.asarray(r, se.dtype), 0) / scale
+        correlation = cov / (scale[..., None] * scale[..., None, :])
+        eps = xp.finfo(se.dtype).eps
+        inverse = xp.linalg.pinv(correlation, rtol=100 * eps, hermitian=True)
+        df = xp.round(xp.sum(inverse * correlation, axis=(-2, -1)))
+        solved = xp.sum(inverse * z[..., None, :], axis=-1)
+        left = z - xp.sum(correlation * solved[..., None, :], axis=-1)
+        usable &= xp.sum(left**2, axis=-1) <= eps**0.25 * xp.sum(z**2, axis=-1)
+        statistic = xp.where(usable, xp.sum(z * solved, axis=-1), xp.nan)[()]
+        return Test(statistic, df, wald_p(statistic, df, self._t_df())[()])
+
+    def _t_df(self) -> Array | None:
+        return self.df_resid if self.family.estimates_dispersion else None
+
+    @_quietly
+    def _per_coefficient(self) -> tuple[Array, Array]:
+        return self._wald(self.layout.flatten(self.coef), self.layout.flatten(self.se))
+
+    def _wald(self, estimate: Array, se: Array) -> tuple[Array, Array]:
+        xp, df = namespace(estimate), self._t_df()
+        missing = xp.isnan(se)
+        statistic = xp.where(missing, 1, estimate) / xp.where(missing, 1, se)
+        log_p = two_sided_log_p(statistic, None if df is None else df[..., None])
+        return xp.where(missing, xp.nan, statistic), xp.where(missing, xp.nan, log_p)
+
+    def _linear(self, matrix: Array, name: str) -> tuple[Array, Array, Array]:
+        """The estimates of `matrix @ coef`, their covariance, and which are finite and estimable."""
+        xp, estimates, at = (
+            namespace(self.se, matrix),
+            self.estimates,
+            slice(self.layout.coef_count),
+        )
+        dtype = xp.result_type(estimates.finite)
+        matrix = xp.atleast_2d(xp.asarray(matrix, dtype))
+        if matrix.shape[-1] != at.stop:
+            raise ValueError(
+                f"`{name}` has {matrix.shape[-1]} columns, for {at.stop} coefficients."
+            )
+        estimate, finite = estimates.of_rows(matrix, at)
+        aliased = xp.any((matrix != 0) & estimates.aliased[..., None, at], axis=-1)
+        cov = matrix @ estimates.cov[..., at, at] @ xp.swapaxes(matrix, -1, -2)
+        return xp.where(aliased, xp.nan, estimate), cov, finite & ~aliased

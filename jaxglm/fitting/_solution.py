@@ -1,0 +1,45 @@
+"""What the engine hands back, beside the parameters and the inverse information."""
+
+from typing import NamedTuple
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.fitting._status import Cause, Status
+from jaxglm.fitting._terms import Barrier
+
+
+class Notes(NamedTuple):
+    """The vectors have an entry for each parameter, and speak of the user's, uncentred ones."""
+
+    status: Array
+    cause: Array
+    iterations: Array
+    aliased: Array
+    pinned: Array
+    """Held by the edge of the domain."""
+    direction: Array
+    """Along which the likelihood rises for ever."""
+    undetermined: Array
+    """A generic direction along which the likelihood is flat in the limit."""
+    barrier: Barrier
+
+    @classmethod
+    def ordinary(
+        cls, params: Array, converged: Array, iterations: Array, typical: Array
+    ) -> "Notes":
+        xp = namespace(params)
+        zeros, none = xp.zeros_like(params), xp.zeros(params.shape, bool)
+        return cls(
+            status=code(converged, Status.CONVERGED, Status.NOT_CONVERGED),
+            cause=code(converged, Cause.NONE, Cause.UNSETTLED),
+            iterations=iterations,
+            aliased=none,
+            pinned=none,
+            direction=zeros,
+            undetermined=zeros,
+            barrier=Barrier(xp.zeros_like(typical), typical),
+        )
+
+
+def code(condition: Array, if_true: Array, if_false: Array) -> Array:
+    xp = namespace(condition)
+    return xp.where(condition, xp.int32(if_true), xp.int32(if_false))

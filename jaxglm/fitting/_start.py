@@ -1,0 +1,64 @@
+"""Where a fit begins: at a constant linear predictor that matches the mean response."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.fitting._place import compiled
+from jaxglm.fitting._problem import Model, Problem, Rows
+from jaxglm.fitting._sweep import Sweep
+
+
+class Start(NamedTuple):
+    params: Array
+    typical: Array
+    """A response well inside the range of means."""
+    levels: Array
+    """The constant sought for each linear predictor; NaN if the link does not say."""
+
+
+class _Moments(NamedTuple):
+    weight: Array
+    response: Array
+    first: Array
+    """For each design, its first column's products with 1, with itself and with the offset."""
+
+
+def start(sweep: Sweep, problem: Problem, every: int) -> Start:
+    return _from_moments(sweep.add(_moments, every=every), problem.model, problem.start)
+
+
+def _moments(rows: Rows) -> _Moments:
+    def total(values: Array) -> Array:
+        return jnp.sum(jnp.where(rows.active, rows.weight * values, 0))
+
+    offset = 0 if rows.offset is None else rows.offset
+    columns = [design.first_column for design in rows.designs]
+    first = jnp.array([[total(x), total(x * x), total(x * offset)] for x in columns])
+    return _Moments(total(1), total(rows.response), first)
+
+
+@compiled
+def _from_moments(moments: _Moments, model: Model, given: dict[str, Array]) -> Start:
+    family, layout, dtype = model.family, model.layout, moments.weight.dtype
+    typical = family.interior(moments.response / moments.weight, moments.weight)
+    free = [p.unconstrain(given.get(name, p.start)).ravel() for name, p in family.estimated.items()]
+    free = jnp.concatenate([jnp.zeros(0, dtype), *free])
+    others = [jnp.zeros((), dtype)] * (len(layout.parts) - 1)
+    levels = jnp.stack([family.links[0].forward(typical, family.values(free)), *others])
+
+    pieces = []
+    firsts = layout.per_predictor(tuple(moments.first))
+    for k, ((total, squares, with_offset), width) in enumerate(
+        zip(firsts, layout.widths, strict=True)
+    ):
+        level = jnp.where(jnp.isfinite(levels[k]), levels[k], 0)
+        coef = (level * total - with_offset * (k == 0)) / squares
+        pieces.append(jnp.where(jnp.isfinite(coef) & (np.arange(width) == 0), coef, 0))
+    params = jnp.concatenate([*pieces, free])
+    if "coef" in given:
+        coef = jnp.where(jnp.isfinite(given["coef"]), given["coef"], 0)
+        params = model.uncentring(-1) @ jnp.concatenate([coef, free])
+    return Start(params, typical, levels)

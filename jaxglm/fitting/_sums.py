@@ -1,0 +1,164 @@
+"""Sums over a block of rows: the rows' terms, carried to the parameters by products with X."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxglm._arrays import Array
+from jaxglm.fitting import _terms
+from jaxglm.fitting._problem import Model, Rows
+from jaxglm.fitting._terms import Barrier, Each, Shared, Terms, Totals
+
+
+class Point(NamedTuple):
+    """Where, and how, to evaluate."""
+
+    params: Array
+    basis: Array | None = None
+    """Derivatives are along its columns. It is applied to X before any product is taken."""
+    barrier: Barrier | None = None
+    dispersion: Array | None = None
+    differentiable: Array | None = None
+    """If given, the sums are safe to differentiate, and are zero where this is false."""
+
+
+class Yardsticks(NamedTuple):
+    """Sums from which the solver's units come."""
+
+    count: Array
+    weight: Array
+    curvature: Array
+    """For each of the D arguments, the sum of the absolute second derivatives."""
+    score_squares: Array
+    size: Array
+    """The sum of curvature times eta squared."""
+
+
+class Sums(NamedTuple):
+    merit: Array
+    yardsticks: Yardsticks
+    score: Array
+    information: Array
+    squares: Array | None
+    """Each column's weighted sum of squares, unless there is a basis."""
+
+
+class Block:
+    """Some rows at a point: the map from the parameters to the rows' D arguments, and back."""
+
+    def __init__(self, rows: Rows, model: Model, point: Point) -> None:
+        self.layout, self.point, self.active = model.layout, point, rows.active
+        designs = [d.centred(c) for d, c in zip(rows.designs, model.centres, strict=True)]
+        self.finite_x = jnp.ones_like(self.active)
+        # Without this, an unusable x in a row of weight zero ends the quick route, and no more.
+        if point.basis is not None or point.differentiable is not None:
+            designs, finite = map(list, zip(*(design.finite() for design in designs), strict=True))
+            self.finite_x = jnp.stack(finite).all(axis=0)
+        self.designs = self.layout.per_predictor(tuple(designs))
+        eta = [
+            d.times(point.params[at])
+            for d, at in zip(self.designs, self.layout.slices, strict=True)
+        ]
+        if rows.offset is not None:
+            eta[0] += rows.offset
+        free = point.params[self.layout.coef_count :]
+        self.shared = Shared(model.family, free, point.barrier, point.dispersion)
+        self.each = Each(rows._replace(designs=()), tuple(eta))
+        if point.differentiable is not None:
+            usable = point.differentiable & jnp.isfinite(rows.weight)
+            rows = jax.tree.map(lambda values: jnp.where(usable, values, 0), self.each.rows)
+            self.weight = rows.weight
+        else:
+            self.weight = self.counted(rows.weight)
+
+    def counted(self, terms: Terms) -> Terms:
+        return jax.tree.map(lambda term: jnp.where(self.active, term, 0), terms)
+
+    def terms(self, function: Callable[[Shared, Each], Terms]) -> Terms:
+        if self.point.differentiable is None:
+            return self.counted(function(self.shared, self.each))
+        wanted = self.point.differentiable & self.finite_x
+        return _terms.differentiable_terms(function, self.shared, self.each, wanted)
+
+    def invalid(self) -> Array:
+        return self.active & ~(_terms.valid(self.shared, self.each) & self.finite_x)
+
+    def vector(self, terms: Array) -> Array:
+        """The sum over rows of J' t, for terms (D, n) and each row's Jacobian J."""
+        if self.point.basis is not None:
+            return jnp.einsum("dn,dnp->p", terms, self._jacobians())
+        parts = [design.weighted_sums(terms[k]) for k, design in enumerate(self.designs)]
+        return jnp.concatenate([*parts, terms[len(parts) :].sum(axis=-1)])
+
+    def matrix(self, terms: Array) -> Array:
+        """The sum over rows of J' T J, for symmetric terms (D, D, n)."""
+        if self.point.basis is not None:
+            jacobians = self._jacobians()
+            weighted = jnp.sum(terms[..., None] * jacobians, axis=1)
+            return jnp.einsum("dnp,dnq->pq", jacobians, weighted)
+        count = len(self.designs)
+        grid: list[list[Array]] = []
+        for k, design in enumerate(self.designs):
+            mirrored = [row[k].T for row in grid]
+            products = [design.gram(terms[k, j], self.designs[j]) for j in range(k, count)]
+            grid.append([*mirrored, *products, design.weighted_sums(terms[k, count:]).T])
+        return jnp.block([*grid, [*(row[-1].T for row in grid), terms[count:, count:].sum(-1)]])
+
+    def _jacobians(self) -> Array:
+        """(D, n, P): how each row's arguments change along the basis."""
+        basis, layout = self.point.basis, self.layout
+        assert basis is not None
+        coefs = [d.joined() @ basis[at] for d, at in zip(self.designs, layout.slices, strict=True)]
+        extras = [jnp.broadcast_to(row, coefs[0].shape) for row in basis[layout.coef_count :]]
+        return jnp.stack([*coefs, *extras])
+
+
+def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
+    value, *derivatives = block.terms(function)
+    # Where the value is finite and a derivative is not, a formula has overflowed on a flat tail.
+    score, information = (jnp.where(jnp.isfinite(term), term, 0) for term in derivatives)
+    count, weight = len(block.designs), block.weight
+    curvature = jnp.abs(jnp.stack([information[d, d] for d in range(len(score))]))
+    eta = block.counted(jnp.stack(block.each.eta))
+    squares = None
+    if block.point.basis is None:
+        own = [design.weighted_squares(weight) for design in block.designs]
+        squares = jnp.concatenate([*own, jnp.full(len(score) - count, weight.sum())])
+    return Sums(
+        merit=jnp.sum(jnp.where(block.invalid(), jnp.nan, value)),
+        yardsticks=Yardsticks(
+            count=jnp.sum(block.active, dtype=weight.dtype),
+            weight=weight.sum(),
+            curvature=curvature.sum(axis=-1),
+            score_squares=jnp.sum(score[:count] ** 2),
+            size=jnp.sum(curvature[:count] * eta**2),
+        ),
+        score=block.vector(score),
+        information=block.matrix(information),
+        squares=squares,
+    )
+
+
+def observed_sums(rows: Rows, model: Model, point: Point) -> Sums:
+    return _sums(Block(rows, model, point), _terms.second_order)
+
+
+def expected_sums(rows: Rows, model: Model, point: Point) -> Sums:
+    return _sums(Block(rows, model, point), _terms.fisher_order)
+
+
+def merit_sums(rows: Rows, model: Model, point: Point) -> tuple[Array, Yardsticks]:
+    sums = observed_sums(rows, model, point)
+    return sums.merit, sums.yardsticks
+
+
+def score_sum(rows: Rows, model: Model, point: Point) -> tuple[Array, Array]:
+    """The score, and the total weight."""
+    block = Block(rows, model, point)
+    return block.vector(block.terms(_terms.first_order)), block.weight.sum()
+
+
+def total_sums(rows: Rows, model: Model, point: Point) -> Totals:
+    return jax.tree.map(jnp.sum, Block(rows, model, point).terms(_terms.totals))

@@ -1,0 +1,120 @@
+"""An orthonormal basis for the design, which shows its rank and takes away its ill-conditioning."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.fitting import _terms
+from jaxglm.fitting._objective import penalty_matrix
+from jaxglm.fitting._problem import Model, Problem, Rows
+from jaxglm.fitting._sums import Block, Point
+from jaxglm.fitting._sweep import Sweep
+from jaxglm.solver import identity_like, loop, orthogonalise
+
+_MOST_PASSES = 6
+_ALIASED_BELOW = 1e-12
+
+
+class _Sums(NamedTuple):
+    invalid: Array
+    walled: Array
+    weight: Array
+    gram: Array
+    targets: Array
+
+
+class Survey(NamedTuple):
+    basis: Array
+    """Upper triangular. X times it has orthonormal columns, or zeros for the aliased."""
+    aliased: Array
+    ones: Array
+    offset: Array
+    last: Array
+    """In the basis: the projections of a constant, of the offset and of the last iterate."""
+    norms: Array
+    weight: Array
+    invalid: Array
+    walled: Array
+    too_coarse: Array
+    """Whether rounding takes more than a little of some column's own part."""
+
+
+class _Pass(NamedTuple):
+    survey: Survey
+    count: Array
+    finished: Array
+
+
+def _sums(rows: Rows, model: Model, point: Point) -> _Sums:
+    block = Block(rows, model, point)
+    eta, invalid = jnp.stack(block.each.eta), block.invalid()
+    free = jnp.broadcast_to(block.shared.free[:, None], (block.shared.free.size, eta.shape[1]))
+    arguments = jnp.concatenate([eta, free])
+    offset = jnp.zeros_like(arguments).at[0].set(0 if rows.offset is None else rows.offset)
+    targets = block.counted([jnp.ones_like(arguments), offset, arguments - offset])
+    return _Sums(
+        invalid=jnp.sum(invalid, dtype=eta.dtype),
+        walled=jnp.sum(block.active & _terms.walled(block.shared, block.each), dtype=eta.dtype),
+        weight=block.weight.sum(),
+        gram=block.matrix(identity_like(arguments)[..., None] * block.weight),
+        targets=jnp.stack([block.vector(block.weight * target) for target in targets]),
+    )
+
+
+def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
+    """Orthogonalise the columns in order, pass after pass, until the Gram matrix is trustworthy.
+
+    A column is aliased when what is left of it is no more than the rounding in the terms that
+    cancelled, as they stand in the user's data or in our centred arithmetic.
+    """
+    xp, model = namespace(point), problem.model
+    eps, owner = xp.finfo(point.params.dtype).eps, model.layout.owner
+
+    def one_pass(state: _Pass) -> _Pass:
+        before = state.survey
+        sums = sweep.add(_sums, model, point._replace(basis=before.basis))
+        gram, penalty = sums.gram, penalty_matrix(problem, sums.weight)
+        if penalty is not None:
+            gram = gram + before.basis.T @ penalty @ before.basis
+        own_norms = xp.sqrt(xp.diag(gram))
+        norms = xp.where(state.count == 0, own_norms, before.norms)
+        transform, resolved, residuals = orthogonalise(gram, before.aliased)
+        basis = before.basis @ transform
+
+        # For a column of unit length, these are the reciprocals of its relative residual.
+        centred_terms = norms @ xp.abs(basis)
+        raw_norms = norms + xp.abs(model.shifts()) * norms[np.searchsorted(owner, owner)]
+        raw_terms = raw_norms @ xp.abs(basis)
+        lost = (residuals == 0) | (2 * eps * centred_terms > 1) | (_ALIASED_BELOW * raw_terms > 1)
+        if problem.penalty is not None:
+            lost &= xp.diag(problem.penalty) == 0
+        aliased = before.aliased | lost
+        # Later columns were projected on one that has just turned out to be noise: start over.
+        tainted = xp.any(lost & resolved)
+        fresh = identity_like(basis) * ~aliased
+        accurate = resolved & (own_norms @ xp.abs(transform) < 30)
+        invalid = (sums.invalid > 0) | ~(sums.weight > 0) | xp.any(xp.isnan(gram))
+        ones, offset, last = sums.targets @ transform * ~aliased
+        after = Survey(
+            basis=xp.where(tainted, fresh, basis * ~aliased),
+            aliased=aliased,
+            ones=ones,
+            offset=offset,
+            last=last,
+            norms=norms,
+            weight=sums.weight,
+            invalid=invalid,
+            walled=sums.walled > 0,
+            too_coarse=xp.any(~aliased & ~(resolved & (300 * eps * centred_terms < 1))),
+        )
+        finished = invalid | (xp.all(aliased | accurate) & ~tainted)
+        return _Pass(after, state.count + 1, finished)
+
+    zeros, no = xp.zeros_like(point.params), xp.asarray(False)
+    blank = Survey(
+        identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, zeros[0], no, no, no
+    )
+    state = _Pass(blank, xp.int32(0), no)
+    return loop(lambda s: ~s.finished & (s.count < _MOST_PASSES), one_pass, state).survey

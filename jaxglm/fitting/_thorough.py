@@ -1,0 +1,171 @@
+"""The route for every fit that the quick one could not settle."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.fitting._objective import dispersion, evaluation, limits, penalty_matrix
+from jaxglm.fitting._problem import Problem
+from jaxglm.fitting._solution import Notes, code
+from jaxglm.fitting._start import Start
+from jaxglm.fitting._status import Cause, Status
+from jaxglm.fitting._sums import Point, Sums, Yardsticks, expected_sums, merit_sums, observed_sums
+from jaxglm.fitting._survey import Survey, survey
+from jaxglm.fitting._sweep import Sweep
+from jaxglm.solver import (
+    Evaluation,
+    Optimum,
+    Origin,
+    Path,
+    absolute_spectrum,
+    follow,
+    identity_like,
+    invert,
+    loop,
+    select,
+)
+
+_MAGNITUDES = np.concatenate([2.0 ** np.arange(-3, 7), 10.0 ** np.arange(-24, 16, 2)])
+_LEVELS = np.concatenate([[0.0], _MAGNITUDES, -_MAGNITUDES])
+
+
+class _Anchor(NamedTuple):
+    """The best constant linear predictor that was tried."""
+
+    coordinates: Array
+    merit: Array
+    yardsticks: Yardsticks
+
+
+def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimum) -> Optimum:
+    xp, layout, barrier = namespace(start), problem.model.layout, quick.notes.barrier
+    surveyed = survey(sweep, problem, Point(quick.params, barrier=barrier))
+    anchor = _find_anchor(sweep, problem, start, surveyed)
+    usable = ~surveyed.invalid & xp.isfinite(anchor.merit)
+
+    # The solver's coordinates are orthonormal, and scaled to the information at the anchor.
+    yardsticks = anchor.yardsticks
+    level = (yardsticks.curvature / yardsticks.weight)[layout.owner]
+    bounded = np.array((False,) * layout.coef_count + layout.bounded)
+    level = xp.where(bounded | ~(level > 0), 1, level)
+    axes, first_try = _scaled_axes(problem, surveyed, level, surveyed.last - anchor.coordinates)
+    centre = surveyed.basis @ anchor.coordinates
+
+    def objective(
+        at: Array, basis: Array, strength: Array, sums: Callable[..., Sums] = observed_sums
+    ) -> Evaluation:
+        point = Point(centre + axes @ at, axes @ basis, barrier._replace(strength=strength))
+        found = evaluation(sweep.add(sums, problem.model, point), problem, point)
+        # An aliased column gets a parameter that moves nothing and is held at zero.
+        idle = basis * surveyed.aliased[:, None]
+        return found._replace(
+            merit=found.merit - at @ (at * surveyed.aliased) / 2,
+            score=found.score - at @ idle,
+            information=found.information + idle.T @ idle,
+            reference=xp.where(surveyed.aliased, 1, found.reference / level),
+            size=found.size + (found.reference * surveyed.norms**2) @ point.params**2,
+        )
+
+    origin = Origin(
+        dispersion=dispersion(yardsticks, problem),
+        size=yardsticks.size,
+        one_row=xp.max(level[: layout.coef_count]) * yardsticks.weight / yardsticks.count,
+        may_escape=~bounded,
+    )
+    budget = problem.max_iter - quick.notes.iterations
+    bounds = limits(problem)._replace(iterations=xp.where(usable, budget, 0))
+    path = follow(objective, first_try, origin, bounds)
+
+    kept = path.basis * ~path.flat
+    informations = [path.information]
+    if problem.choices.expected:
+        expected = objective(path.point, kept, path.barrier, expected_sums).information
+        informations.append(expected + xp.diag(path.flat))
+    inverses = tuple(axes @ kept @ invert(matrix) @ (axes @ kept).T for matrix in informations)
+
+    notes = _read_path(
+        path, problem, surveyed, origin, problem.model.uncentring() @ axes, quick.notes
+    )
+    cause = code(surveyed.too_coarse, Cause.TOO_COARSE, notes.cause)
+    cause = code(usable, cause, Cause.NO_START)
+    status = code(cause == Cause.NONE, notes.status, Status.NOT_CONVERGED)
+    notes = notes._replace(status=code(surveyed.invalid, Status.INVALID_INPUT, status), cause=cause)
+    # Without a single step of its own, the quick route's last iterate is the better one.
+    params = select(usable & (budget > 0), centre + axes @ path.point, quick.params)
+    return Optimum(params, inverses, None, notes)
+
+
+def _find_anchor(sweep: Sweep, problem: Problem, start: Start, surveyed: Survey) -> _Anchor:
+    """Take the link's own guess if it lies in the domain, or else the best of a wide grid."""
+    xp, layout = namespace(start), problem.model.layout
+    dtype, in_first = start.params.dtype, layout.owner == 0
+    candidates = xp.concatenate([start.levels[:1], xp.asarray(_LEVELS, dtype)])
+    others = xp.concatenate([start.levels, start.params[layout.coef_count :]])[layout.owner]
+
+    def try_next(state: tuple[Array, _Anchor]) -> tuple[Array, _Anchor]:
+        index, best = state
+        coordinates = (
+            xp.where(in_first, candidates[index], others) * surveyed.ones - surveyed.offset
+        )
+        point = Point(surveyed.basis @ coordinates)
+        merit, yardsticks = sweep.add(merit_sums, problem.model, point)
+        better = xp.isfinite(merit) & (merit > best.merit)
+        following = xp.where(better & (index == 0), candidates.size, index + 1).astype(xp.int32)
+        return following, select(better, _Anchor(coordinates, merit, yardsticks), best)
+
+    one = xp.ones((), dtype)
+    blank = Yardsticks(one, one, xp.ones(layout.owner[-1] + 1, dtype), one, one)
+    state = xp.int32(0), _Anchor(xp.zeros_like(start.params), -xp.inf * one, blank)
+    return loop(lambda s: (s[0] < candidates.size) & ~surveyed.invalid, try_next, state)[1]
+
+
+def _scaled_axes(
+    problem: Problem, surveyed: Survey, level: Array, move: Array
+) -> tuple[Array, Array]:
+    """Axes along which `level * X'WX + penalty` is the identity, and `move` in terms of them."""
+    xp = namespace(level)
+    root = xp.sqrt(level)
+    axes, move = surveyed.basis / root, move * root
+    penalty = penalty_matrix(problem, surveyed.weight)
+    if penalty is None:
+        return axes, move
+    # The survey could not know the level, and counted the penalty as if it were data.
+    share = surveyed.basis.T @ penalty @ surveyed.basis
+    values, vectors = absolute_spectrum(identity_like(share) - share + share / xp.outer(root, root))
+    scaled = vectors * xp.sqrt(values) @ vectors.T
+    return axes @ invert(scaled), scaled @ move
+
+
+def _read_path(
+    path: Path, problem: Problem, surveyed: Survey, origin: Origin, axes: Array, before: Notes
+) -> Notes:
+    """Say what the path's flat and stiff directions mean for each of the user's parameters."""
+    xp = namespace(axes)
+    basis = axes @ path.basis
+    flat, stiff, ordinary = (
+        basis**2 @ kind for kind in (path.flat, path.stiff, ~path.flat & ~path.stiff)
+    )
+    unbounded = flat > 0.01 * (ordinary + stiff)
+    pinned = (stiff > ordinary) & ~unbounded
+    # Irrational weights, so that no contrast of the flat directions cancels by accident.
+    weights = (2 + xp.cos(xp.arange(flat.size, dtype=flat.dtype))) * path.flat
+    spread = xp.sqrt(path.strength * origin.one_row / xp.maximum(weights @ weights, 1))
+
+    escaping = path.escaping(origin)
+    separated = escaping & xp.any(unbounded & problem.model.layout.is_coef)
+    on_edge = xp.any(path.stiff) | escaping | (xp.any(path.flat) & surveyed.walled)
+    iterations = before.iterations + path.iterations
+    cause = code(xp.any(path.flat) & ~on_edge, Cause.NOT_IDENTIFIED, Cause.NONE)
+    unfinished = code(iterations >= problem.max_iter, Cause.ITERATIONS, Cause.STALLED)
+    return Notes(
+        status=code(separated, Status.SEPARATED, code(on_edge, Status.BOUNDARY, Status.CONVERGED)),
+        cause=code(path.converged | (cause != Cause.NONE), cause, unfinished),
+        iterations=iterations,
+        aliased=surveyed.aliased,
+        pinned=pinned,
+        direction=axes @ path.escape * (unbounded & escaping),
+        undetermined=basis @ weights * spread * unbounded,
+        barrier=before.barrier._replace(strength=path.barrier),
+    )

@@ -1,0 +1,82 @@
+"""The derivative of an optimum, from its optimality condition and not from the iterations.
+
+At a maximum, `score(params, inputs) = 0`. Differentiating that,
+
+    d params = H^-1 (d score / d inputs) d inputs,    H = -d score / d params,
+
+with the observed Hessian, whatever steered the solver. The rule below calls the very function
+that it differentiates, and gets `H^-1` as one of its outputs. So `H^-1` has a derivative too,
+`-H^-1 dH H^-1`, and the rule serves to any order.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jaxglm._arrays import Array
+
+
+class Optimum(NamedTuple):
+    params: Array
+    inverses: tuple[Array, ...]
+    """Inverses of information matrices, the observed one first. Zero along held directions."""
+    values: Any
+    """Anything else that is computed at the optimum."""
+    notes: Any
+    """What has no derivative, such as a status."""
+
+
+def differentiable(
+    solve: Callable[[Any], Optimum],
+    score: Callable[[Any, Array, Any], Array],
+    measure: Callable[[Any, Array, Any], tuple[tuple[Array, ...], Any]],
+) -> Callable[[Any], Optimum]:
+    """`solve`, with exact derivatives of all orders.
+
+    `score` and `measure` take the inputs, the parameters and the notes. `measure` gives the
+    matrices of which `solve` returns the inverses, and the `values`.
+    """
+    wrapped = jax.custom_jvp(solve)
+
+    def rule(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Optimum, Optimum]:
+        optimum = wrapped(*primals)
+        leaves, structure = jax.tree.flatten(primals[0])
+        # Inputs that stand still are left out: their partial derivatives need not even be finite.
+        changes = {
+            index: tangent
+            for index, tangent in enumerate(structure.flatten_up_to(tangents[0]))
+            if not isinstance(tangent, SymbolicZero)
+        }
+        moving = {index: leaves[index] for index in changes}
+
+        def inputs(moving: dict[int, Array]) -> Any:
+            return structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
+
+        with jax.default_matmul_precision("highest"):
+            _, d_score = jax.jvp(
+                lambda moving: score(inputs(moving), optimum.params, optimum.notes),
+                (moving,),
+                (changes,),
+            )
+            d_params = optimum.inverses[0] @ d_score
+            _, (d_matrices, d_values) = jax.jvp(
+                lambda moving, params: measure(inputs(moving), params, optimum.notes),
+                (moving, optimum.params),
+                (changes, d_params),
+            )
+            pairs = zip(optimum.inverses, d_matrices, strict=True)
+            d_inverses = tuple(-inverse @ change @ inverse for inverse, change in pairs)
+        return optimum, Optimum(d_params, d_inverses, d_values, jax.tree.map(_zero, optimum.notes))
+
+    wrapped.defjvp(rule, symbolic_zeros=True)
+    return wrapped
+
+
+def _zero(value: Array) -> Array:
+    if jnp.issubdtype(value.dtype, jnp.floating):
+        return jnp.zeros_like(value)
+    return np.zeros(value.shape, jax.dtypes.float0)

@@ -1,0 +1,123 @@
+"""Small dense linear algebra, for NumPy and JAX arrays. Failure is NaN, never an exception."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array, namespace, with_entry
+from jaxglm.solver._drivers import loop
+
+_MOST_ELIMINATED = 24
+
+
+def solve_definite(matrix: Array, right: Array) -> tuple[Array, Array]:
+    """The solution and the squared Cholesky pivots; NaN unless `matrix` is positive definite."""
+    if isinstance(matrix, jax.Array):
+        return _solve_on_device(matrix, right)
+    try:
+        pivots = np.diag(np.linalg.cholesky(matrix)) ** 2
+        # NumPy has no triangular solver, and its LU is not indifferent to scale as Cholesky is.
+        scale = np.sqrt(np.diag(matrix))
+        solution = np.linalg.solve(matrix / np.outer(scale, scale), (right.T / scale).T)
+    except np.linalg.LinAlgError:
+        return np.full_like(right, np.nan), np.full_like(matrix[0], np.nan)
+    return (solution.T / scale).T, pivots
+
+
+@jax.custom_batching.custom_vmap
+def _solve_on_device(matrix: Array, right: Array) -> tuple[Array, Array]:
+    return _solve_by_cholesky(matrix, right)
+
+
+def _solve_by_cholesky(matrix: Array, right: Array) -> tuple[Array, Array]:
+    factor = jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.scipy.linalg.cho_solve((factor, True), right), jnp.diag(factor) ** 2
+
+
+@_solve_on_device.def_vmap
+def _solve_batch(size: int, batched: list[bool], *operands: Array) -> Any:
+    """Keep batches away from LAPACK.
+
+    It is slow on tiny matrices. Worse, jaxlib splits a batch over the very threads that run the
+    program and waits for them, so that two such calls at once can deadlock.
+    """
+    matrix, right = (
+        x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
+        for has_axis, x in zip(batched, operands, strict=True)
+    )
+    if matrix.shape[-1] <= _MOST_ELIMINATED:
+        return _eliminate(matrix, right), (True, True)
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda pair: _solve_on_device(*pair), (matrix, right)), (True, True)
+    return jax.vmap(_solve_by_cholesky)(matrix, right), (True, True)
+
+
+def _eliminate(matrices: Array, right: Array) -> tuple[Array, Array]:
+    """Gauss-Jordan elimination with the batch innermost, where it fills the vector lanes."""
+    count = matrices.shape[-1]
+    table = jnp.concatenate([matrices, right.reshape(*right.shape[:2], -1)], -1).transpose(1, 2, 0)
+
+    def clear_column(table: Array, j: Array) -> tuple[Array, Array]:
+        pivot = jnp.where(table[j, j] > 0, table[j, j], jnp.nan)
+        row = table[j] / pivot
+        is_j = (jnp.arange(count) == j)[:, None, None]
+        return jnp.where(is_j, row, table - table[:, j, None] * row), pivot
+
+    table, pivots = jax.lax.scan(clear_column, table, jnp.arange(count))
+    return table[:, count:].transpose(2, 0, 1).reshape(right.shape), pivots.T
+
+
+def invert(matrix: Array) -> Array:
+    return solve_definite(matrix, identity_like(matrix))[0]
+
+
+def identity_like(array: Array) -> Array:
+    return namespace(array).eye(array.shape[0], dtype=array.dtype)
+
+
+def absolute_spectrum(matrix: Array) -> tuple[Array, Array]:
+    """The absolute eigenvalues, kept above rounding, and the eigenvectors."""
+    xp = namespace(matrix)
+    values, vectors = xp.linalg.eigh(xp.where(xp.isfinite(matrix), matrix, 0))
+    info = xp.finfo(matrix.dtype)
+    return xp.maximum(xp.abs(values), info.eps * xp.max(xp.abs(values)) + info.tiny), vectors
+
+
+class Orthogonalised(NamedTuple):
+    """An upper triangular `transform` that makes the `resolved` columns orthonormal."""
+
+    transform: Array
+    resolved: Array
+    residuals: Array
+    """A bound on the norm of each column's part outside the earlier ones."""
+
+
+def orthogonalise(gram: Array, skipped: Array) -> Orthogonalised:
+    """Gram-Schmidt in column order, from the Gram matrix alone.
+
+    That squares the condition number, so a small residual is lost in rounding. Such a column is
+    left unresolved and no later one is projected on it. Its transform still removes most of it,
+    so that a Gram matrix taken anew from the transformed columns sees much further.
+    """
+    xp = namespace(gram)
+    norms = xp.sqrt(xp.diag(gram))
+    rounding = 10 * xp.sqrt(xp.finfo(gram.dtype).eps)
+
+    def add_column(state: tuple[Array, Orthogonalised]) -> tuple[Array, Orthogonalised]:
+        j, (rows, resolved, residuals) = state
+        column = (xp.arange(norms.size) == j) - (rows @ gram[j] * resolved) @ rows
+        square, floor = column @ gram @ column, rounding * (xp.abs(column) @ norms)
+        clear = (square > floor**2) & ~skipped[j]
+        residual = xp.where(clear, xp.sqrt(square), floor)
+        column = xp.where(skipped[j] | (residual == 0), 0, column / residual)
+        return j + 1, Orthogonalised(
+            with_entry(rows, j, column),
+            with_entry(resolved, j, clear),
+            with_entry(residuals, j, residual),
+        )
+
+    empty = Orthogonalised(xp.zeros_like(gram), xp.zeros_like(skipped), xp.zeros_like(norms))
+    _, found = loop(lambda state: state[0] < norms.size, add_column, (xp.int32(0), empty))
+    return found._replace(transform=found.transform.T)

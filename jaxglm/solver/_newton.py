@@ -1,0 +1,151 @@
+"""Newton's method with a line search, as a pure `init` and `step`.
+
+Each step consumes one evaluation, whether that ends a line search or continues it. A loop thus
+holds one copy of the objective, and the members of a batch need not search in unison.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.solver._drivers import loop, rarely, select
+from jaxglm.solver._linalg import absolute_spectrum, identity_like, solve_definite
+
+_SHORTEST_STEP = 1e-12
+
+
+class Evaluation(NamedTuple):
+    """The objective at one point, and the yardsticks that make the solver's tests free of units."""
+
+    merit: Array
+    """What is maximised. It is not finite outside the domain."""
+    score: Array
+    information: Array
+    """Minus the Hessian, or a stand-in for it."""
+    reference: Array
+    """The information that each parameter would have in a well-posed problem of this size."""
+    dispersion: Array
+    """The change in merit that counts as one unit of log-likelihood."""
+    size: Array
+    """The squared length of the parameters under the information. Rounding scales with it."""
+
+
+class Limits(NamedTuple):
+    tol: Array
+    """The length of the last step, in standard errors."""
+    iterations: Array
+    evaluations: Array
+    inflation: Array
+    """Give up when the information falls short of the reference by this factor."""
+
+
+class State(NamedTuple):
+    params: Array
+    point: Evaluation
+    direction: Array
+    decrement: Array
+    """`score @ direction`: twice the gain that the full step promises."""
+    length: Array
+    iterations: Array
+    evaluations: Array
+    converged: Array
+    stuck: Array
+
+    @property
+    def trial(self) -> Array:
+        return self.params + self.length * self.direction
+
+
+def init(params: Array) -> State:
+    xp = namespace(params)
+    zeros, zero = xp.zeros_like(params), xp.zeros((), params.dtype)
+    point = Evaluation(zero - xp.inf, zeros, identity_like(params), zeros, zero, zero)
+    count, no = xp.int32(0), xp.asarray(False)
+    return State(params, point, zeros, zero + xp.inf, zero + 1, count, count, no, no)
+
+
+def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = False) -> State:
+    """Take in the evaluation at `state.trial`.
+
+    With `predicted`, the first direction takes the information to be the identity.
+    """
+    xp = namespace(state.params)
+    first = state.evaluations == 0
+    slope = trial.score @ state.direction
+    finite = xp.isfinite(trial.merit + slope + xp.sum(trial.information))
+    accepted = finite & (first | _improves(state, trial, slope, limits))
+
+    guessed = first & predicted
+    information = select(guessed, identity_like(state.params), trial.information)
+    direction, definite, weakest = _direction(trial, information, accepted)
+    decrement = trial.score @ direction
+    # Rounding can keep the decrement from reaching the tolerance: then it stops falling.
+    stalled = (decrement <= _near(trial, limits)) & (decrement >= 0.9 * state.decrement)
+    degenerate = ~(weakest * limits.inflation > 1)
+    stationary = ((decrement <= limits.tol**2 * trial.dispersion) | stalled) & ~guessed
+    advanced = state._replace(
+        params=state.trial,
+        point=trial,
+        direction=direction,
+        decrement=decrement,
+        length=xp.ones_like(state.length),
+        iterations=state.iterations + ~first,
+        converged=stationary & definite & ~degenerate,
+        stuck=degenerate | (stationary & ~definite),
+    )
+
+    # The secant through the two slopes estimates where the merit peaks along the line.
+    peak = xp.clip(state.decrement / (state.decrement - slope), 0.1, 0.5)
+    length = state.length * xp.where(finite & xp.isfinite(peak), peak, 0.2)
+    retreated = state._replace(length=length, stuck=first | (length < _SHORTEST_STEP))
+    return select(accepted, advanced, retreated)._replace(evaluations=state.evaluations + 1)
+
+
+def maximise(
+    evaluate: Callable[[Array], Evaluation], params: Array, limits: Limits, predicted: Array = False
+) -> State:
+    """Run Newton's method. At convergence, `params` includes the last, unevaluated step."""
+
+    def running(state: State) -> Array:
+        within = (state.iterations < limits.iterations) & (state.evaluations < limits.evaluations)
+        return ~state.converged & ~state.stuck & (within | (state.evaluations == 0))
+
+    state = loop(running, lambda s: step(s, evaluate(s.trial), limits, predicted), init(params))
+    return state._replace(params=select(state.converged, state.trial, state.params))
+
+
+def _near(point: Evaluation, limits: Limits) -> Array:
+    """The decrement below which rounding may rule."""
+    eps = namespace(point.size).finfo(point.size.dtype).eps
+    return (100 * limits.tol) ** 2 * point.dispersion + (30 * eps) ** 2 * point.size
+
+
+def _improves(state: State, trial: Evaluation, slope: Array, limits: Limits) -> Array:
+    xp = namespace(slope)
+    here, promised = state.point, state.length * state.decrement
+    gain = trial.merit - here.merit
+    eps = xp.finfo(gain.dtype).eps
+    rounding = 100 * eps * (xp.abs(here.merit) + xp.sqrt(here.size * here.dispersion))
+    # Near the maximum the gain drowns in the merit's rounding, but the slope stays accurate.
+    small = 0.01 * here.dispersion + rounding
+    by_slope = (slope > -0.9 * state.decrement) | (state.decrement <= _near(here, limits))
+    return xp.where(promised <= small, by_slope & (gain >= -small), gain >= 1e-4 * promised)
+
+
+def _direction(point: Evaluation, information: Array, wanted: Array) -> tuple[Array, Array, Array]:
+    """An ascent direction, whether it is Newton's own, and the least relative curvature."""
+    xp = namespace(information)
+    direction, pivots = solve_definite(information, point.score)
+    definite = xp.all(pivots > 0)
+    usual = direction, xp.min(pivots / point.reference)
+    arguments = information, point.score, point.reference
+    direction, weakest = rarely(wanted & ~definite, _reflected, arguments, usual)
+    return direction, definite, weakest
+
+
+def _reflected(information: Array, score: Array, reference: Array) -> tuple[Array, Array]:
+    """Newton's direction with each negative curvature taken as positive."""
+    xp = namespace(information)
+    scale = xp.where(reference > 0, reference, 1) ** -0.5
+    values, vectors = absolute_spectrum(information * xp.outer(scale, scale))
+    return scale * (vectors @ ((scale * score) @ vectors / values)), xp.min(values)

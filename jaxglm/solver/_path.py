@@ -1,0 +1,189 @@
+"""Maxima that plain Newton cannot settle: those at infinity, and those on the domain's edge.
+
+The objective is regularised with strength `e`, by a ridge `-e |a|^2 / 2` and by `e` times a
+barrier that the caller supplies. It then has an ordinary maximum, which is followed while `e`
+shrinks a hundredfold per stage. From one stage to the next, the curvature along a direction
+
+- stays the same if the data determine it;
+- falls a hundredfold if only the ridge holds it, as when the maximum is at infinity (*flat*);
+- grows a hundredfold if it is pressed against the barrier (*stiff*): the slack is proportional
+  to `e`, and the barrier's curvature to `e / slack^2`.
+
+Each stage works in the basis in which the previous stage's information is the identity. That
+keeps it well conditioned, and the eigenvalues of its own information are just those ratios, so
+no threshold depends on the scale of the data. A last stage moves far out along the flat
+directions, holds them, and finds the limit of the rest without the ridge.
+
+Before all this, plain Newton gets a try: a problem may have needed only the caller's basis.
+"""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.solver._drivers import loop, select
+from jaxglm.solver._linalg import absolute_spectrum, identity_like
+from jaxglm.solver._newton import Evaluation, Limits, State, maximise
+
+_FIRST_STRENGTH = 0.1
+_SHRINK = 0.01
+_FLAT, _STIFF = 0.05, 20.0
+
+Objective = Callable[[Array, Array, Array], Evaluation]
+"""`(point, basis, barrier strength)` to the evaluation there, in that basis."""
+
+
+class _Phase(enum.IntEnum):
+    PLAIN = 0
+    REGULARISED = 1
+    LIMIT = 2
+    DONE = 3
+
+
+class Origin(NamedTuple):
+    """What the caller knows of the origin, where its coordinates make the information about 1."""
+
+    dispersion: Array
+    size: Array
+    one_row: Array
+    """The squared length of a move that takes one row a long way."""
+    may_escape: Array
+    """Which coordinates the objective can bear to see very large."""
+
+
+class Path(NamedTuple):
+    phase: Array
+    point: Array
+    basis: Array
+    flat: Array
+    stiff: Array
+    """`flat` and `stiff` mark columns of the basis."""
+    move: Array
+    """The last stage's move, in the basis."""
+    stages: Array
+    strength: Array
+    barrier: Array
+    merit: Array
+    information: Array
+    """In the basis; the identity for the flat directions."""
+    iterations: Array
+    converged: Array
+
+    @property
+    def escape(self) -> Array:
+        """The last stage's move along the flat directions."""
+        return self.basis @ (self.move * self.flat)
+
+    def escaping(self, origin: Origin) -> Array:
+        return (self.move * self.flat) @ self.move > self.strength * origin.one_row
+
+
+def follow(objective: Objective, first_try: Array, origin: Origin, limits: Limits) -> Path:
+    """Maximise `objective`, by plain Newton from `first_try` or else by a path from the origin."""
+    xp = namespace(first_try)
+    eye, zero = identity_like(first_try), xp.zeros((), first_try.dtype)
+    none, count = xp.zeros(first_try.shape, bool), xp.int32(0)
+    path = Path(
+        phase=xp.int32(_Phase.PLAIN),
+        point=first_try,
+        basis=eye,
+        flat=none,
+        stiff=none,
+        move=xp.zeros_like(first_try),
+        stages=count,
+        strength=zero + _FIRST_STRENGTH / _SHRINK,
+        barrier=zero,
+        merit=zero,
+        information=eye,
+        iterations=count,
+        converged=xp.asarray(False),
+    )
+    return loop(
+        lambda path: path.phase != _Phase.DONE,
+        lambda path: _stage(objective, path, origin, limits),
+        path,
+    )
+
+
+def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> Path:
+    xp = namespace(path.point)
+    eps = xp.finfo(path.point.dtype).eps
+    plain, regularised = path.phase == _Phase.PLAIN, path.phase == _Phase.REGULARISED
+    last = path.phase == _Phase.LIMIT
+
+    ridge = xp.where(regularised, path.strength * _SHRINK, 0)
+    barrier = xp.where(regularised, ridge, path.barrier)
+    held = path.flat & last
+    basis = path.basis * ~held
+    escape = path.escape * origin.may_escape * (last & path.escaping(origin))
+    leap = eps**-0.25
+    begin = path.point + leap * escape
+
+    def evaluate(move: Array) -> Evaluation:
+        point = begin + basis @ move
+        found = objective(point, basis, barrier)
+        return found._replace(
+            merit=found.merit - ridge * (point @ point) / 2,
+            score=found.score - ridge * (point @ basis),
+            information=found.information + ridge * (basis.T @ basis) + xp.diag(held),
+            reference=xp.where(plain, found.reference, 1),
+            dispersion=xp.where(plain, found.dispersion, origin.dispersion),
+        )
+
+    stage_limits = Limits(
+        tol=xp.where(regularised, 1e-3 * xp.sqrt(ridge), limits.tol),
+        iterations=limits.iterations - path.iterations,
+        evaluations=xp.where(plain, limits.evaluations // 2, 3 * limits.evaluations),
+        # In the last stage the curvature must stay as it was, or some direction is still flattening.
+        inflation=xp.where(plain, limits.inflation, xp.where(last, 1 / _FLAT, 1 / eps**2)),
+    )
+    # The previous information predicts the slack exactly, where the present one overshoots it.
+    found = maximise(evaluate, xp.zeros_like(begin), stage_limits, regularised & (path.stages > 0))
+
+    path = path._replace(iterations=path.iterations + found.iterations)
+    reached = path._replace(point=begin + basis @ found.params, information=found.point.information)
+    # A leap in a direction that was not truly flat costs far more than the barrier can explain.
+    allowed = 1e-3 * origin.dispersion + 100 * eps * xp.abs(path.merit)
+    allowed += path.strength * leap * (escape @ escape)
+    converged = found.converged & (plain | (found.point.merit >= path.merit - allowed))
+    finished = reached._replace(phase=xp.int32(_Phase.DONE), converged=converged)
+
+    restarted = path._replace(phase=xp.int32(_Phase.REGULARISED), point=xp.zeros_like(begin))
+    # A stage that fails has met the limit of precision: go on from the last one that did not.
+    cut_short = path._replace(phase=xp.int32(_Phase.LIMIT))
+    advanced = _advance(reached._replace(strength=ridge, barrier=ridge), found, origin)
+    going_on = select(
+        plain, restarted, select(found.converged | (path.stages < 2), advanced, cut_short)
+    )
+    return select(
+        last | (plain & converged) | (path.iterations >= limits.iterations),
+        finished._replace(converged=converged & ~regularised),
+        going_on,
+    )
+
+
+def _advance(path: Path, found: State, origin: Origin) -> Path:
+    """Sort the directions after a regularised stage, and decide whether another is needed."""
+    xp = namespace(path.point)
+    eps = xp.finfo(path.point.dtype).eps
+    ratios, vectors = absolute_spectrum(path.information)
+    basis = path.basis @ vectors / xp.sqrt(ratios)
+    move = found.params @ vectors * xp.sqrt(ratios)
+    comparable = path.stages > 0
+    flat, stiff = comparable & (ratios < _FLAT), comparable & (ratios > _STIFF)
+
+    ordinary = comparable & xp.all(xp.abs(xp.log(ratios)) < 0.01)
+    pressed = basis @ (move * stiff)
+    on_edge = xp.any(stiff) & (pressed @ pressed < eps * (origin.size + path.point @ path.point))
+    weakest = path.strength * _SHRINK < 30 * eps
+    return path._replace(
+        phase=xp.where(ordinary | on_edge | weakest, _Phase.LIMIT, path.phase).astype(xp.int32),
+        basis=basis,
+        flat=flat,
+        stiff=stiff,
+        move=move,
+        stages=path.stages + 1,
+        barrier=xp.where(ordinary, 0, path.barrier),
+        merit=found.point.merit,
+    )
