@@ -1,5 +1,6 @@
 """What lets one piece of code serve NumPy arrays and JAX tracers alike."""
 
+from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -22,6 +23,11 @@ def is_traced(tree: Any) -> bool:
 
 def stop_gradient(tree: Any) -> Any:
     return tree if namespace(tree) is np else jax.lax.stop_gradient(tree)
+
+
+def full_precision(dtype: np.dtype) -> AbstractContextManager[None]:
+    """Keep a GPU from rounding float32 factors. In float64, asking only bars fast CPU kernels."""
+    return jax.default_matmul_precision(None if dtype == np.float64 else "highest")
 
 
 def as_leaf(value: Any) -> Any:

@@ -28,10 +28,13 @@ def _plain(weight: Array, matrices: tuple[Array, ...]) -> Array:
 def _tuned(weight: Array, matrices: tuple[Array, ...]) -> Array:
     a = matrices[0]
     width = a.shape[1]
-    if len(matrices) == 2 or width < 2 * _STRIP:
+    if len(matrices) == 2:
         return _plain(weight, matrices)
+    # XLA would fold the transpose into the product, whose kernels are then up to twice as slow.
+    weighted = jax.lax.optimization_barrier(a.T * weight)
+    if width < 2 * _STRIP:
+        return weighted @ a
     # XLA has no symmetric product, so the upper triangle is taken in strips.
-    weighted = (a * weight[:, None]).T
     strips = [
         jnp.pad(weighted[at : at + _STRIP] @ a[:, at:], ((0, 0), (at, 0)))
         for at in range(0, width, _STRIP)

@@ -100,8 +100,7 @@ class Gamma(_Positive):
         return -y / self.mean(eta, values) - self.log_mean(eta, values)
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
-        ratio = y / self.mean(eta, values)
-        return 2 * count_divergence(jnp.ones_like(y), ratio, jnp.log(ratio))
+        return 2 * count_divergence(jnp.ones_like(y), y / self.mean(eta, values))
 
     def variance(self, eta: Array, values: Values) -> Array:
         return self.mean(eta, values) ** 2
@@ -150,7 +149,7 @@ class Poisson(_Exponential):
         return times_log(y, self.log_mean(eta, values)) - self.mean(eta, values)
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
-        return 2 * count_divergence(y, self.mean(eta, values), self.log_mean(eta, values))
+        return 2 * count_divergence(y, self.mean(eta, values))
 
     def variance(self, eta: Array, values: Values) -> Array:
         return self.mean(eta, values)

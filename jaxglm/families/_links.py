@@ -12,7 +12,7 @@ from jax.scipy import special
 from jaxglm._arrays import Array, Node
 from jaxglm.families._extra import declared
 from jaxglm.families._functions import RowFunction, Values
-from jaxglm.families._special import log_sigmoid, non_negative, safe_log, sigmoid
+from jaxglm.families._special import log_sigmoids, non_negative, safe_log, sigmoids
 
 _FAR = 40.0
 
@@ -122,9 +122,9 @@ _BUILT_IN = (
     ),
     Link(
         name="logit",
-        inverse=lambda eta: sigmoid(eta),
-        log_inverse=lambda eta: log_sigmoid(eta),
-        log_complement=lambda eta: log_sigmoid(-eta),
+        inverse=lambda eta: sigmoids(eta)[0],
+        log_inverse=lambda eta: log_sigmoids(eta)[0],
+        log_complement=lambda eta: log_sigmoids(eta)[1],
         forward=lambda mean: special.logit(mean),
     ),
     Link(
@@ -165,7 +165,7 @@ _BUILT_IN = (
     ),
     Link(
         name="softplus",
-        inverse=lambda eta: -log_sigmoid(-eta),
+        inverse=lambda eta: -log_sigmoids(eta)[1],
         forward=lambda mean: mean + _log_one_minus_exp(-mean),
     ),
 )

@@ -1,14 +1,18 @@
 """Elementary functions that keep their digits, and their derivatives, in the tails."""
 
+import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from jaxglm._arrays import Array
 
-_STIRLING_FROM = 30.0
+_SHIFT = 10
+_STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
 def non_negative(x: Array) -> Array:
@@ -21,42 +25,68 @@ def safe_log(x: Array) -> Array:
     return jnp.where(x == 0, -jnp.inf, jnp.log(jnp.where(x == 0, 1, non_negative(x))))
 
 
+@jax.custom_jvp
 def times_log(y: Array, log: Array) -> Array:
     """`y * log`, where 0 * -inf is 0."""
     return y * jnp.where((y == 0) & (log == -jnp.inf), 0, log)
 
 
+@functools.partial(times_log.defjvp, symbolic_zeros=True)
+def _times_log_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    """Unlike the automatic rule this leaves the logarithm out of the score."""
+    (y, log), (dy, dlog) = primals, tangents
+    terms = [] if isinstance(dlog, SymbolicZero) else [y * dlog]
+    if not isinstance(dy, SymbolicZero):
+        terms.append(dy * jnp.where(log == -jnp.inf, 0, log))
+    return times_log(y, log), sum(terms)
+
+
 @jax.custom_jvp
-def sigmoid(x: Array) -> Array:
+def sigmoids(x: Array) -> tuple[Array, Array]:
+    """The logistic function of `x` and of `-x`. They and all derivatives share one exponential."""
     tail = jnp.exp(-jnp.abs(x))
-    return jnp.where(x > 0, 1, tail) * (1 / (1 + tail))
+    larger = 1 / (1 + tail)
+    return jnp.where(x > 0, 1, tail) * larger, jnp.where(x > 0, tail, 1) * larger
 
 
 @jax.custom_jvp
-def log_sigmoid(x: Array) -> Array:
-    return jnp.minimum(x, 0) - jnp.log1p(jnp.exp(-jnp.abs(x)))
+def log_sigmoids(x: Array) -> tuple[Array, Array]:
+    shared = jnp.log1p(jnp.exp(-jnp.abs(x)))
+    return jnp.minimum(x, 0) - shared, -jnp.maximum(x, 0) - shared
 
 
-# Written so that the function at x and at -x, and all derivatives, share one exponential.
-sigmoid.defjvps(lambda dx, value, x: dx * value * sigmoid(-x))
-log_sigmoid.defjvps(lambda dx, value, x: dx * sigmoid(-x))
+@sigmoids.defjvp
+def _sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    rising, falling = sigmoids(*primals)
+    change = rising * falling * tangents[0]
+    return (rising, falling), (change, -change)
 
 
-def count_divergence(y: Array, mean: Array, log_mean: Array) -> Array:
+@log_sigmoids.defjvp
+def _log_sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
+    rising, falling = sigmoids(*primals)
+    return log_sigmoids(*primals), (falling * tangents[0], -rising * tangents[0])
+
+
+def count_divergence(y: Array, mean: Array) -> Array:
     """`y log(y / mean) - (y - mean)`, without cancellation where the two are large and close."""
-    close = jnp.abs(y - mean) < 0.5 * mean
-    gap = jnp.where(close, y - mean, 0) / jnp.where(close, mean, 1)
-    apart = jnp.log(jnp.where(y == 0, 1, y)) - jnp.where(y == 0, 0, log_mean)
-    return y * jnp.where(close, jnp.log1p(gap), apart) - (y - mean)
+    above, zero = y > mean, y == 0
+    sign = jnp.where(above, 1, -1)
+    smaller = jnp.where(zero, 1, jnp.where(above, mean, y))
+    return y * sign * jnp.log1p(jnp.where(zero, 0, sign * (y - mean)) / smaller) - (y - mean)
 
 
 def poisson_log_density(y: Array, mean: Array, log_mean: Array) -> Array:
-    """`y log(mean) - mean - log(y!)`, which as written would lose every digit for large `y`."""
-    small = y < _STIRLING_FROM
-    z = jnp.where(small, _STIRLING_FROM, y)
-    r = 1 / z**2
-    stirling = (
-        0.5 * jnp.log(2 * math.pi * z) + (1 / 12 - (1 / 360 - (1 / 1260 - r / 1680) * r) * r) / z
-    )
-    direct = times_log(y, log_mean) - mean - gammaln(y + 1)
-    return jnp.where(small, direct, -count_divergence(y, mean, log_mean) - stirling)
+    """`y log(mean) - mean - log(y!)`, which as written would lose every digit for large `y`.
+
+    Stirling's series serves throughout, for a small `y` at `y + 10`. That is also much cheaper
+    than `gammaln`.
+    """
+    small = y < _SHIFT
+    z = jnp.where(small, y + _SHIFT, y)
+    log_z = jnp.log(z)
+    series = jnp.polyval(np.asarray(_STIRLING, z.dtype), 1 / z**2) / z
+    remainder = (math.log(2 * math.pi) + log_z) / 2 + series
+    rising = math.prod(jnp.where(small, y, 0) + k for k in range(1, _SHIFT + 1))
+    direct = times_log(y, log_mean) - mean - (z * log_z - z - jnp.log(rising))
+    return jnp.where(small, direct, -count_divergence(y, mean)) - remainder

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 from jaxglm._arrays import Array, namespace
 from jaxglm.families import Likelihood
 from jaxglm.fitting._estimates import Estimates
-from jaxglm.fitting._objective import penalty_matrix
 from jaxglm.fitting._place import compiled
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._result import Fit
@@ -22,8 +21,8 @@ def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
     inverse, count = optimum.inverses[-1], layout.coef_count
 
     rank = xp.sum(layout.is_coef & ~notes.aliased, dtype=inverse.dtype)
-    if (penalty := penalty_matrix(problem, totals.weight)) is not None:
-        rank -= xp.sum(inverse * penalty)  # the effective number of coefficients
+    if problem.penalty is not None:
+        rank -= xp.sum(inverse * xp.nan_to_num(problem.penalty))  # the effective number of coefficients
     df_resid = totals.nobs - rank
     too_few = (df_resid < -0.01) & (notes.status < Status.NOT_CONVERGED)
     status = code(too_few, Status.INVALID_INPUT, notes.status)
@@ -36,10 +35,9 @@ def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
             has_dispersion, df_resid, 1
         )
 
-    uncentring = model.uncentring()
     estimates = Estimates(
-        finite=uncentring @ optimum.params,
-        cov=dispersion * (uncentring @ inverse @ uncentring.T),
+        finite=model.uncentred(optimum.params),
+        cov=dispersion * model.uncentred(model.uncentred(inverse).T),
         direction=notes.direction * (status < Status.NOT_CONVERGED),
         undetermined=notes.undetermined * (status < Status.NOT_CONVERGED),
         aliased=notes.aliased & (status != Status.INVALID_INPUT),

@@ -15,7 +15,7 @@ from jaxglm._arrays import Array
 from jaxglm.families import Family, Likelihood
 from jaxglm.fitting._inputs import Inputs
 from jaxglm.fitting._place import compiled
-from jaxglm.fitting._problem import Layout, Problem, Rows
+from jaxglm.fitting._problem import Layout, Rows
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._status import Cause, ConvergenceError, FitWarning, Status
 
@@ -67,9 +67,7 @@ def check_counts(rows: Rows, names: Names) -> None:
         )
 
 
-def complain(
-    fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, problem: Problem, names: Names
-) -> None:
+def complain(fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, names: Names) -> None:
     status = Status(int(fit.status))
     if cause == Cause.FEW_REPEATS:
         raise ValueError(
@@ -77,8 +75,8 @@ def complain(
             "coefficients. They count repeated rows; for relative weights, use `weights`."
         )
     if status == Status.INVALID_INPUT:
-        raise ValueError(_what_is_invalid(*jax.device_get((inputs, rows, problem)), names))
-    if status == Status.NOT_CONVERGED and not problem.choices.keep_last:
+        raise ValueError(_what_is_invalid(*jax.device_get((fit, inputs, rows)), names))
+    if status == Status.NOT_CONVERGED and not inputs.choices.keep_last:
         if cause == Cause.NO_START and _is_custom(fit.family):
             raise ValueError(
                 "The log-likelihood is NaN or infinite at every start that was tried. Check that "
@@ -120,9 +118,9 @@ def _is_custom(family: Likelihood) -> bool:
     return isinstance(family, Family) or any(link.name == "custom" for link in family.links)
 
 
-def _what_is_invalid(inputs: Inputs, rows: Rows, problem: Problem, names: Names) -> str:
-    family, active = problem.model.family, rows.active
-    if problem.penalty is not None and np.isnan(problem.penalty).any():
+def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
+    family, active = fit.family, rows.active
+    if inputs.penalty is not None and not inputs.penalty.valid:
         return "The ridge strength must be finite and not negative."
     if not active.any():
         return "Every row has weight zero, so there is nothing to fit."
@@ -149,7 +147,7 @@ def _what_is_invalid(inputs: Inputs, rows: Rows, problem: Problem, names: Names)
         if (bad := active & ~fine).any():
             row = int(np.argmax(bad))
             return f"`{name}` must be {rule}, but is {values[row]:g} in {names.row(row)}."
-    return _what_is_wrong_with_x(rows, problem.model.layout, names)
+    return _what_is_wrong_with_x(rows, fit.layout, names)
 
 
 def _what_is_wrong_with_x(rows: Rows, layout: Layout, names: Names) -> str:

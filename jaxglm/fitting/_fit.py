@@ -11,14 +11,15 @@ from jaxglm._arrays import Array
 from jaxglm.families import Likelihood, as_family
 from jaxglm.fitting._assemble import assemble
 from jaxglm.fitting._complaints import Names, check_counts, complain
-from jaxglm.fitting._inputs import Inputs, as_designs, gather, prepare
+from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
 from jaxglm.fitting._penalties import Ridge
-from jaxglm.fitting._place import Place
+from jaxglm.fitting._place import Place, compiled
+from jaxglm.fitting._problem import Problem, Rows
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._status import Cause, Status
-from jaxglm.fitting._sweep import HostSweep
+from jaxglm.fitting._sweep import HostSweep, WindowSweep
 
 
 def fit(
@@ -87,20 +88,41 @@ def fit_named(
     with place.scope():
         if place.traced:
             return fit_on_device(inputs, place.dtype)[0]
-        if place.on_host:
-            inputs = jax.device_get(inputs)
-        rows, problem = prepare(inputs, place)
+        if place.on_host and not place.numpy:
+            inputs = jax.tree.map(np.asarray, inputs)
+        rows = rows_of(inputs, place)
         check_counts(rows, names)
         if place.on_host:
-            result, cause = assemble(solve(HostSweep(rows, place), problem), problem)
+            result, cause = _fit_on_host(inputs, rows, place)
         else:
             result, cause = fit_on_device(inputs, place.dtype)
-        complain(result, Cause(int(cause)), inputs, rows, problem, names)
+        if result.status != Status.CONVERGED:
+            complain(result, Cause(int(cause)), inputs, rows, names)
         result = place.deliver(result)
     return dataclasses.replace(result, status=Status(result.status)) if place.numpy else result
 
 
+def _fit_on_host(inputs: Inputs, rows: Rows, place: Place) -> tuple[Fit, Array]:
+    # On a few rows, Python's loop would take longer than the sweeps: try one program first.
+    if window := WindowSweep.if_small(rows, place.dtype):
+        problem = problem_of(inputs.brief(), rows, place, centre=False)
+        result, cause = _fit_window(window, problem)
+        if cause != Cause.UNSETTLED:
+            return dataclasses.replace(result, family=problem.model.family), cause
+    problem = problem_of(inputs, rows, place)
+    found = assemble(solve(HostSweep(rows, place), problem), problem)
+    return jax.tree.map(lambda leaf: leaf[()], found)  # scalars, not arrays without axes
+
+
+@compiled
+def _fit_window(window: WindowSweep, problem: Problem) -> tuple[Fit, Array]:
+    result, cause = assemble(solve(window, problem), problem)
+    return dataclasses.replace(result, family=None), cause  # type: ignore[arg-type]
+
+
 @functools.partial(jax.jit, static_argnums=1)
 def fit_on_device(inputs: Inputs, dtype: np.dtype) -> tuple[Fit, Array]:
-    rows, problem = prepare(inputs, Place.tracing(dtype))
+    place = Place.tracing(dtype)
+    rows = rows_of(inputs, place)
+    problem = problem_of(inputs, rows, place)
     return assemble(solve_traced((rows, problem)), problem)

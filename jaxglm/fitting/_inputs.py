@@ -1,11 +1,12 @@
 """From the user's arguments to the engine's rows and problem.
 
 `gather` runs once per call, outside any program of ours, and traces the user's functions.
-`prepare` is pure, and in a batch runs once per member.
+`rows_of` and `problem_of` are pure, and in a batch run once per member.
 """
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -44,6 +45,9 @@ class Inputs(NamedTuple):
     tol: Array
     max_iter: Array
     choices: Choices
+
+    def brief(self) -> Self:
+        return self._replace(choices=dataclasses.replace(self.choices, thorough=False))
 
 
 def as_numbers(value: Any, name: str) -> Array:
@@ -116,9 +120,7 @@ def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
     return {name: as_numbers(value, "start") for name, value in named.items()}
 
 
-def prepare(inputs: Inputs, place: Place) -> tuple[Rows, Problem]:
-    """Check the shapes, and give everything but a NumPy X the place's float type."""
-    rows = _rows(inputs, place)
+def problem_of(inputs: Inputs, rows: Rows, place: Place, centre: bool = True) -> Problem:
     family = inputs.family.with_extra(place.cast)
     widths = tuple(design.width for design in rows.designs)
     layout = Layout(
@@ -129,20 +131,25 @@ def prepare(inputs: Inputs, place: Place) -> tuple[Rows, Problem]:
         has_offset=rows.offset is not None,
         bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
     )
-    model = Model(family, layout, tuple(design.centres(place.cast) for design in rows.designs))
+    model = Model(family, layout)
+    if centre:
+        centres = tuple(design.centres(place.cast) for design in rows.designs)
+        # Subtracting zeros would cost a light sweep as much as its own work.
+        if not place.on_host or any(map(np.any, jax.tree.leaves(centres))):
+            model = model._replace(centres=centres)
     penalty, start, tol = jax.tree.map(place.cast, (inputs.penalty, inputs.start, inputs.tol))
-    problem = Problem(
+    return Problem(
         model=model,
         choices=inputs.choices,
-        penalty=None if penalty is None else penalty.matrix(rows, layout),
+        penalty=None if penalty is None else penalty.hessian(rows, model),
         start=_flat_start(start, model),
         tol=tol,
         max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),
     )
-    return rows, problem
 
 
-def _rows(inputs: Inputs, place: Place) -> Rows:
+def rows_of(inputs: Inputs, place: Place) -> Rows:
+    """Check the shapes, and give everything but a NumPy X the place's float type."""
     shapes = [panel.shape for design in inputs.designs for panel in design.panels]
     for shape in shapes:
         if len(shape) != 2:

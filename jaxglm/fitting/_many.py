@@ -1,6 +1,5 @@
 """`fit_many`: a batch of fits, in chunks that stay in cache, on every core."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -171,10 +170,9 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
             is_leaf=_is_batched,
         )
     )
-    brief = shared._replace(choices=dataclasses.replace(inputs.choices, thorough=False))
     chunk, whole = _chunk_size(inputs, size), None
     members = np.arange(size)
-    for attempt, width in ((brief, chunk), (shared, min(chunk, 8))):
+    for attempt, width in ((shared.brief(), chunk), (shared, min(chunk, 8))):
         groups = [members[at : at + width] for at in range(0, members.size, width)]
         fits = place.map(_chunk_fitter(attempt, place, width), groups)
         with tqdm(total=members.size, unit="fit", delay=3, leave=False, disable=None) as progress:

@@ -13,34 +13,21 @@ def limits(problem: Problem) -> Limits:
     inflation = np.finfo(problem.tol.dtype).eps ** 0.4
     # With no second route in this program, it is better to hand over early than to hold up a batch.
     evaluations = np.int32(50 if problem.choices.thorough else 12)
-    return Limits(problem.tol, problem.max_iter, evaluations, 1 / inflation)
-
-
-def penalty_matrix(problem: Problem, weight: Array) -> Array | None:
-    """The penalty's Hessian in the solver's parameters, for rows of this total weight."""
-    if problem.penalty is None:
-        return None
-    uncentring = problem.model.uncentring()
-    return weight * (uncentring.T @ problem.penalty @ uncentring)
+    return Limits(problem.tol, problem.max_iter, evaluations, 1 / inflation, problem.model.family.canonical)
 
 
 def penalised(sums: Sums, problem: Problem, point: Point) -> Sums:
-    matrix = penalty_matrix(problem, sums.yardsticks.weight)
-    if matrix is None:
+    if (matrix := problem.penalty) is None:
         return sums
     pull = matrix @ point.params
     merit = sums.merit - point.params @ pull / 2
     if point.basis is not None:
         pull, matrix = pull @ point.basis, point.basis.T @ matrix @ point.basis
-    return sums._replace(
-        merit=merit, score=sums.score - pull, information=sums.information + matrix
-    )
+    return sums._replace(merit=merit, score=sums.score - pull, information=sums.information + matrix)
 
 
-def penalised_score(sums: tuple[Array, Array], problem: Problem, params: Array) -> Array:
-    score, weight = sums
-    matrix = penalty_matrix(problem, weight)
-    return score if matrix is None else score - matrix @ params
+def penalised_score(score: Array, problem: Problem, params: Array) -> Array:
+    return score if problem.penalty is None else score - problem.penalty @ params
 
 
 def dispersion(yardsticks: Yardsticks, problem: Problem) -> Array:
@@ -71,11 +58,11 @@ def evaluation(sums: Sums, problem: Problem, point: Point) -> Evaluation:
     reference, size = level, yardsticks.size
     if sums.squares is not None:
         # A column that varies only in its last digits must not look well spread once centred.
-        rounding = (1e-9 * problem.model.shifts()) ** 2 * yardsticks.weight
+        rounding = (1e-9 * problem.model.shifts(level.dtype)) ** 2 * yardsticks.weight
         reference = level * (sums.squares + rounding)
         size += reference @ point.params**2
-        if (matrix := penalty_matrix(problem, yardsticks.weight)) is not None:
-            reference += xp.diag(matrix)
+        if problem.penalty is not None:
+            reference += xp.diag(problem.penalty)
     sums = penalised(sums, problem, point)
     return Evaluation(
         sums.merit, sums.score, sums.information, reference, dispersion(yardsticks, problem), size

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jaxglm._arrays import Array, Node, as_leaf, namespace
-from jaxglm.fitting._problem import Layout, Rows
+from jaxglm.fitting._problem import Model, Rows
 
 
 class Ridge(Node):
@@ -22,9 +22,15 @@ class Ridge(Node):
     def __repr__(self) -> str:
         return f"Ridge({self.strength if np.ndim(self.strength) == 0 else '...'})"
 
-    def matrix(self, rows: Rows, layout: Layout) -> Array:
-        """`S` with a row for each parameter. It is NaN if a strength is negative or not finite."""
-        xp, strength = namespace(self, rows), self.strength
+    @property
+    def valid(self) -> Array:
+        xp, strength = namespace(self), self.strength
+        diagonal = xp.diag(strength) if np.ndim(strength) == 2 else strength
+        return xp.all(diagonal >= 0) & xp.all(xp.isfinite(strength))
+
+    def hessian(self, rows: Rows, model: Model) -> Array:
+        """On the scale of the log-likelihood; NaN if a strength is negative or not finite."""
+        xp, strength, layout = namespace(self, rows), self.strength, model.layout
         if strength.ndim == 0:
             strength = xp.full(layout.coef_count, strength)
         matrix = xp.diag(strength) if strength.ndim == 1 else strength
@@ -43,5 +49,6 @@ class Ridge(Node):
         ones = [xp.all((design.first_column == 1) | ~rows.active) for design in rows.designs]
         has_ones = xp.asarray([*layout.per_predictor(tuple(ones)), *[False] * len(layout.bounded)])
         charged = ~(is_first & has_ones[layout.owner])
-        valid = xp.all(xp.diag(matrix) >= 0) & xp.all(xp.isfinite(matrix))
-        return xp.where(valid, matrix * xp.outer(charged, charged) / 2, xp.nan)
+        uncentring = model.uncentred(xp.eye(layout.size, dtype=matrix.dtype)) * charged[:, None]
+        matrix = uncentring.T @ xp.where(self.valid, matrix / 2, 0) @ uncentring
+        return xp.where(self.valid, rows.total_weight * matrix, xp.nan)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import functools
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm._arrays import is_traced, namespace
+from jaxglm._arrays import Node, full_precision, is_traced, namespace
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,7 +56,7 @@ class Place(NamedTuple):
     def scope(self) -> Iterator[None]:
         """Settings for this thread alone. JAX's global ones are never touched."""
         with contextlib.ExitStack() as stack:
-            stack.enter_context(jax.default_matmul_precision("highest"))
+            stack.enter_context(full_precision(self.dtype))
             stack.enter_context(np.errstate(all="ignore"))
             if not self.traced:
                 stack.enter_context(jax.enable_x64(self.dtype == np.float64))
@@ -92,18 +93,40 @@ class Place(NamedTuple):
 
     def deliver(self, tree: Any) -> Any:
         """Results as the kind of array that the caller works with."""
-        if self.numpy:
-            return jax.tree.map(lambda leaf: np.asarray(leaf)[()], tree)
-        return jax.device_put(tree) if self.on_host else tree
+        if self.on_host:
+            return tree if self.numpy else jax.device_put(tree)
+        return jax.device_get(tree) if self.numpy else tree
 
 
-def compiled(function: Callable[..., Result]) -> Callable[..., Result]:
-    """`jax.jit`, but NumPy arguments give NumPy results."""
-    jitted = jax.jit(function)
+class _Packed(Node):
+    """A pytree in one vector. Fetching a result costs as much per array as a small fit's sweep."""
+
+    _static = ("structure", "specs")
+
+    def __init__(self, tree: Any) -> None:
+        leaves, self.structure = jax.tree.flatten(tree)
+        self.specs = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+        self.vector = jnp.concatenate([leaf.ravel() for leaf in leaves])
+
+    def on_host(self) -> Any:
+        vector, leaves, at = np.asarray(self.vector), [], 0
+        for shape, dtype in self.specs:
+            size = math.prod(shape)
+            leaves.append(vector[at : at + size].astype(dtype).reshape(shape)[()])
+            at += size
+        return self.structure.unflatten(leaves)
+
+
+def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
+    """`jax.jit`, but NumPy arguments give NumPy results. Those must be floats or small integers."""
+    plain = jax.jit(function, static_argnums=static)
+    packed = jax.jit(
+        functools.wraps(function)(lambda *arguments: _Packed(function(*arguments))),
+        static_argnums=static,
+    )
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Result:
-        result = jitted(*arguments)
-        return jax.device_get(result) if namespace(arguments) is np else result
+        return packed(*arguments).on_host() if namespace(arguments) is np else plain(*arguments)
 
     return call

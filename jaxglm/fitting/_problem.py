@@ -27,6 +27,10 @@ class Rows(NamedTuple):
     """False for the filling of a block."""
 
     @property
+    def width(self) -> int:
+        return sum(design.width for design in self.designs)
+
+    @property
     def factors(self) -> list[Array]:
         """What multiplies a row's log-likelihood."""
         return [f for f in (self.weights, self.freq_weights, self.trials) if f is not None]
@@ -40,6 +44,14 @@ class Rows(NamedTuple):
     @property
     def weight(self) -> Array:
         return functools.reduce(operator.mul, self.factors, namespace(self.y).ones_like(self.y))
+
+    @property
+    def total_weight(self) -> Array:
+        """Of the rows whose weight is a number, so that it stays finite for invalid input."""
+        xp = namespace(self.y)
+        usable = xp.isfinite(self.weight)
+        factors = [xp.where(usable, factor, 0) for factor in self.factors]
+        return xp.sum(functools.reduce(operator.mul, factors, xp.ones_like(self.y)))
 
     @property
     def response(self) -> Array:
@@ -125,30 +137,33 @@ class Model(NamedTuple):
 
     family: Likelihood
     layout: Layout
-    centres: tuple[tuple[Array, ...], ...]
+    centres: tuple[tuple[Array, ...], ...] | None = None
     """For each design, its `Dense.centres`. The solver's coefficients are for centred columns."""
 
-    def shifts(self) -> Array:
+    def shifts(self, dtype: np.dtype) -> Array:
         """The centres, with an entry for each parameter."""
         xp, layout = namespace(self.centres), self.layout
-        dtype = self.centres[0][0].dtype
+        if self.centres is None:
+            return np.zeros(layout.size, dtype)
         lead = xp.zeros(int(layout.intercept), dtype)
         pieces = [piece for own in layout.per_predictor(self.centres) for piece in (lead, *own)]
         return xp.concatenate([*pieces, xp.zeros(len(layout.bounded), dtype)])
 
-    def uncentring(self, sign: int = 1) -> Array:
-        """The matrix from the solver's parameters to the user's, or back if `sign` is -1."""
-        owner, shifts = self.layout.owner, self.shifts()
-        is_first = np.diff(owner, prepend=-1) > 0
-        takes = is_first[:, None] & (owner[:, None] == owner)
-        return np.eye(owner.size, dtype=shifts.dtype) - sign * shifts * takes
+    def uncentred(self, array: Array, back: bool = False) -> Array:
+        """From the solver's parameters to the user's, or `back`, along the first axis."""
+        if self.centres is None:
+            return array
+        owner = self.layout.owner
+        takes = (np.diff(owner, prepend=-1) > 0)[:, None] & (owner[:, None] == owner)
+        change = (self.shifts(array.dtype) * takes) @ array
+        return array + change if back else array - change
 
 
 class Problem(NamedTuple):
     model: Model
     choices: Choices
     penalty: Array | None
-    """A quadratic form in the user's coefficients, per unit of weight."""
+    """The Hessian of the penalty in the solver's parameters."""
     start: dict[str, Array]
     """What the user gave of the extras, and of all coefficients as one vector under "coef"."""
     tol: Array

@@ -14,7 +14,7 @@ from jaxglm.solver import Evaluation, Optimum, approach, invert, maximise, selec
 
 def sample_stride(sweep: Sweep, problem: Problem) -> int:
     """One block in this many makes a sample fit for steering; 1 if the rows are too few."""
-    stride = min(sweep.rows // max(8192, 40 * problem.model.layout.size), 16)
+    stride = min(sweep.rows // max(8192, 20 * problem.model.layout.size), 16)
     return stride if stride >= 4 else 1
 
 
@@ -39,7 +39,7 @@ def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
         sample = maximise(lambda params: evaluate(params, every=stride), params, rough)
 
         def score(params: Array) -> Array:
-            sums = sweep.add(score_sum, problem.model, Point(params))
+            sums = sweep.add(score_sum, problem.model, Point(params), light=True)
             return penalised_score(sums, problem, params)
 
         target = bounds.tol**2 * sample.point.dispersion

@@ -1,5 +1,6 @@
 """The whole engine: rows and a problem in, a differentiable optimum out."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,7 @@ def solve(sweep: Sweep, problem: Problem) -> Optimum:
         optimum = rarely(unsettled, solve_thoroughly, (sweep, problem, first, optimum), optimum)
     xp = namespace(first)
     params, inverses = jax.tree.map(lambda x: xp.where(xp.isfinite(x), x, 0), optimum[:2])
-    return Optimum(params, inverses, _totals(sweep.add, problem, Point(params)), optimum.notes)
+    return Optimum(params, inverses, _totals(functools.partial(sweep.add, light=True), problem, Point(params)), optimum.notes)
 
 
 def _totals(add: Callable[..., Totals], problem: Problem, point: Point) -> Totals:
@@ -68,5 +69,5 @@ def _measure(inputs: tuple[Rows, Problem], params: Array, notes: Notes) -> tuple
 
 
 solve_traced = differentiable(
-    jax.jit(lambda inputs: solve(DeviceSweep.over(inputs[0]), inputs[1])), _score, _measure
+    jax.jit(lambda inputs: solve(DeviceSweep(inputs[0]), inputs[1])), _score, _measure
 )

@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array
 from jaxglm.fitting._place import compiled
 from jaxglm.fitting._problem import Model, Problem, Rows
+from jaxglm.fitting._sums import sum_rows
 from jaxglm.fitting._sweep import Sweep
 
 
@@ -22,22 +24,19 @@ class Start(NamedTuple):
 class _Moments(NamedTuple):
     weight: Array
     response: Array
-    first: Array
+    first: list[tuple[Array, Array, Array]]
     """For each design, its first column's products with 1, with itself and with the offset."""
 
 
 def start(sweep: Sweep, problem: Problem, every: int) -> Start:
-    return _from_moments(sweep.add(_moments, every=every), problem.model, problem.start)
+    return _from_moments(sweep.add(_moments, every=every, light=True), problem.model, problem.start)
 
 
 def _moments(rows: Rows) -> _Moments:
-    def total(values: Array) -> Array:
-        return jnp.sum(jnp.where(rows.active, rows.weight * values, 0))
-
     offset = 0 if rows.offset is None else rows.offset
     columns = [design.first_column for design in rows.designs]
-    first = jnp.array([[total(x), total(x * x), total(x * offset)] for x in columns])
-    return _Moments(total(1), total(rows.response), first)
+    terms = _Moments(1, rows.response, [(x, x * x, x * offset) for x in columns])
+    return sum_rows(jax.tree.map(lambda term: rows.weight * term, terms), rows.active)
 
 
 @compiled
@@ -60,5 +59,5 @@ def _from_moments(moments: _Moments, model: Model, given: dict[str, Array]) -> S
     params = jnp.concatenate([*pieces, free])
     if "coef" in given:
         coef = jnp.where(jnp.isfinite(given["coef"]), given["coef"], 0)
-        params = model.uncentring(-1) @ jnp.concatenate([coef, free])
+        params = model.uncentred(jnp.concatenate([coef, free]), back=True)
     return Start(params, typical, levels)

@@ -45,12 +45,25 @@ class Sums(NamedTuple):
     """Each column's weighted sum of squares, unless there is a basis."""
 
 
+def sum_rows(terms: Terms, active: Array) -> Terms:
+    """Each leaf's sum over the active rows, in one pass where `jnp.sum` would take two each."""
+    leaves, structure = jax.tree.flatten(terms)
+    lines = [line for leaf in leaves for line in jnp.atleast_2d(jnp.where(active, leaf, 0))]
+    zeros = [jnp.zeros((), lines[0].dtype)] * len(lines)
+    sums = iter(jax.lax.reduce(lines, zeros, lambda a, b: list(map(jnp.add, a, b)), [0]))
+    return structure.unflatten(
+        next(sums) if leaf.ndim == 1 else jnp.stack([next(sums) for _ in leaf]) for leaf in leaves
+    )
+
+
 class Block:
     """Some rows at a point: the map from the parameters to the rows' D arguments, and back."""
 
     def __init__(self, rows: Rows, model: Model, point: Point) -> None:
         self.layout, self.point, self.active = model.layout, point, rows.active
-        designs = [d.centred(c) for d, c in zip(rows.designs, model.centres, strict=True)]
+        designs = list(rows.designs)
+        if model.centres is not None:
+            designs = [d.centred(c) for d, c in zip(designs, model.centres, strict=True)]
         self.finite_x = jnp.ones_like(self.active)
         # Without this, an unusable x in a row of weight zero ends the quick route, and no more.
         if point.basis is not None or point.differentiable is not None:
@@ -66,12 +79,7 @@ class Block:
         free = point.params[self.layout.coef_count :]
         self.shared = Shared(model.family, free, point.barrier, point.dispersion)
         self.each = Each(rows._replace(designs=()), tuple(eta))
-        if point.differentiable is not None:
-            usable = point.differentiable & jnp.isfinite(rows.weight)
-            rows = jax.tree.map(lambda values: jnp.where(usable, values, 0), self.each.rows)
-            self.weight = rows.weight
-        else:
-            self.weight = self.counted(rows.weight)
+        self.weight = self.counted(rows.weight)
 
     def counted(self, terms: Terms) -> Terms:
         return jax.tree.map(lambda term: jnp.where(self.active, term, 0), terms)
@@ -122,23 +130,24 @@ def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
     count, weight = len(block.designs), block.weight
     curvature = jnp.abs(jnp.stack([information[d, d] for d in range(len(score))]))
     eta = block.counted(jnp.stack(block.each.eta))
+    merit, yardsticks = sum_rows(
+        (
+            jnp.where(block.invalid(), jnp.nan, value),
+            Yardsticks(
+                count=jnp.ones_like(weight),
+                weight=weight,
+                curvature=curvature,
+                score_squares=sum(score[:count] ** 2),
+                size=sum(curvature[:count] * eta**2),
+            ),
+        ),
+        block.active,
+    )
     squares = None
     if block.point.basis is None:
         own = [design.weighted_squares(weight) for design in block.designs]
-        squares = jnp.concatenate([*own, jnp.full(len(score) - count, weight.sum())])
-    return Sums(
-        merit=jnp.sum(jnp.where(block.invalid(), jnp.nan, value)),
-        yardsticks=Yardsticks(
-            count=jnp.sum(block.active, dtype=weight.dtype),
-            weight=weight.sum(),
-            curvature=curvature.sum(axis=-1),
-            score_squares=jnp.sum(score[:count] ** 2),
-            size=jnp.sum(curvature[:count] * eta**2),
-        ),
-        score=block.vector(score),
-        information=block.matrix(information),
-        squares=squares,
-    )
+        squares = jnp.concatenate([*own, jnp.full(len(score) - count, yardsticks.weight)])
+    return Sums(merit, yardsticks, block.vector(score), block.matrix(information), squares)
 
 
 def observed_sums(rows: Rows, model: Model, point: Point) -> Sums:
@@ -154,11 +163,11 @@ def merit_sums(rows: Rows, model: Model, point: Point) -> tuple[Array, Yardstick
     return sums.merit, sums.yardsticks
 
 
-def score_sum(rows: Rows, model: Model, point: Point) -> tuple[Array, Array]:
-    """The score, and the total weight."""
+def score_sum(rows: Rows, model: Model, point: Point) -> Array:
     block = Block(rows, model, point)
-    return block.vector(block.terms(_terms.first_order)), block.weight.sum()
+    return block.vector(block.terms(_terms.first_order))
 
 
 def total_sums(rows: Rows, model: Model, point: Point) -> Totals:
-    return jax.tree.map(jnp.sum, Block(rows, model, point).terms(_terms.totals))
+    block = Block(rows, model, point)
+    return jax.tree.map(jnp.sum, block.terms(_terms.totals))

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.fitting import _terms
-from jaxglm.fitting._objective import penalty_matrix
 from jaxglm.fitting._problem import Model, Problem, Rows
 from jaxglm.fitting._sums import Block, Point
 from jaxglm.fitting._sweep import Sweep
@@ -34,7 +33,6 @@ class Survey(NamedTuple):
     last: Array
     """In the basis: the projections of a constant, of the offset and of the last iterate."""
     norms: Array
-    weight: Array
     invalid: Array
     walled: Array
     too_coarse: Array
@@ -75,7 +73,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
     def one_pass(state: _Pass) -> _Pass:
         before = state.survey
         sums = sweep.add(_sums, model, point._replace(basis=before.basis))
-        gram, penalty = sums.gram, penalty_matrix(problem, sums.weight)
+        gram, penalty = sums.gram, problem.penalty
         if penalty is not None:
             gram = gram + before.basis.T @ penalty @ before.basis
         own_norms = xp.sqrt(xp.diag(gram))
@@ -85,7 +83,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
 
         # For a column of unit length, these are the reciprocals of its relative residual.
         centred_terms = norms @ xp.abs(basis)
-        raw_norms = norms + xp.abs(model.shifts()) * norms[np.searchsorted(owner, owner)]
+        raw_norms = norms + xp.abs(model.shifts(norms.dtype)) * norms[np.searchsorted(owner, owner)]
         raw_terms = raw_norms @ xp.abs(basis)
         lost = (residuals == 0) | (2 * eps * centred_terms > 1) | (_ALIASED_BELOW * raw_terms > 1)
         if problem.penalty is not None:
@@ -104,7 +102,6 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
             offset=offset,
             last=last,
             norms=norms,
-            weight=sums.weight,
             invalid=invalid,
             walled=sums.walled > 0,
             too_coarse=xp.any(~aliased & ~(resolved & (300 * eps * centred_terms < 1))),
@@ -114,7 +111,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
 
     zeros, no = xp.zeros_like(point.params), xp.asarray(False)
     blank = Survey(
-        identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, zeros[0], no, no, no
+        identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, no, no, no
     )
     state = _Pass(blank, xp.int32(0), no)
     return loop(lambda s: ~s.finished & (s.count < _MOST_PASSES), one_pass, state).survey

@@ -9,152 +9,177 @@ from typing import Any, Protocol, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxglm._arrays import Array, Node
 from jaxglm.design import MARGIN, Window, is_shareable
-from jaxglm.fitting._place import Place
+from jaxglm.fitting._place import CORES, Place, compiled
 from jaxglm.fitting._problem import Rows
 
 Sum = TypeVar("Sum")
 
-_CACHE_BLOCK = 2**15
+# Sizes in elements of X. A CPU block stays in cache, and is too small for XLA to split over threads.
+_CPU_BLOCK = 2**14
 _GPU_BLOCK = 2**26
-_CHUNK = 2**20
-"""Sizes in elements of X: a block that stays in cache, one that fills a GPU, a thread's task."""
+_SMALL = 2**19
+_LARGEST_CHUNK = 2**23
+_CONVERTED_CHUNK = 2**19
 
 
 class Sweep(Protocol):
     @property
     def rows(self) -> int:
-        """How many rows there may be. It sets the strategy, and is known when tracing."""
+        """The rows to plan for, known when tracing."""
 
-    def add(self, function: Callable[..., Sum], *arguments: Any, every: int = 1) -> Sum:
-        """The sum of `function(block, *arguments)`; estimated from every so-manieth block."""
+    def add(
+        self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
+    ) -> Sum:
+        """The sum of `function(block, *arguments)`, or its estimate from one block in `every`.
+
+        A `light` function takes no matrix product, and so gains nothing from a tall block.
+        """
 
 
-def block_rows(rows: Rows) -> int:
-    width = sum(design.width for design in rows.designs)
-    budget = _CACHE_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
-    fitting = 2 ** int(math.log2(budget / width + 1))
-    return max(min(fitting, budget // 32), 512 if width < 128 else 2048)
+def _block_rows(rows: Rows, light: bool) -> int:
+    budget = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
+    in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
+    return in_cache if light else max(in_cache, 256 if rows.width < 128 else 512)
+
+
+def _power_below(limit: float, base: int) -> int:
+    return base ** int(math.log(max(limit, 1), base) + 1e-9)
 
 
 class DeviceSweep(Node):
     """A loop over blocks inside one JAX program."""
 
-    _static = ("block", "rows")
+    _static = ("rows", "blocks")
 
-    def __init__(self, source: Rows, block: int, rows: int, count: Array = None) -> None:
-        """`source` holds `rows` rows as arrays, or else the first `count` of them as windows."""
-        self.source, self.count, self.block, self.rows = source, count, block, rows
-
-    @classmethod
-    def over(cls, rows: Rows) -> Self:
-        count, block = rows.y.shape[0], block_rows(rows)
+    def __init__(self, rows: Rows) -> None:
+        self.source, self.rows = rows, rows.y.shape[0]
         # Equal blocks, so that the last overlaps its neighbour by only a few rows.
-        return cls(rows, -(-count // max(1, count // block)), count)
-
-    def add(self, function: Callable[..., Sum], *arguments: Any, every: int = 1) -> Sum:
-        if self.count is None and self.block == self.rows:
-            return function(self.source, *arguments)
-        return _scaled(self.part(function, arguments, 0, every), self._length)
+        counts = (max(1, self.rows // _block_rows(rows, light)) for light in (False, True))
+        self.blocks = tuple(-(-self.rows // count) for count in counts)
 
     @property
-    def _length(self) -> Array:
-        return self.rows if self.count is None else self.count
+    def count(self) -> Array:
+        return self.rows
+
+    def add(
+        self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
+    ) -> Sum:
+        if self.blocks[light] == self.rows:
+            return function(self.source, *arguments)
+        sums, seen = self.part(function, light, arguments, every // 2, every)
+        return sums if every == 1 else _scaled(sums, self.count / seen)
 
     def part(
-        self, function: Callable[..., Sum], arguments: Any, first: Array, every: Array
+        self, function: Callable[..., Sum], light: bool, arguments: Any, first: Array, every: Array
     ) -> tuple[Sum, Array]:
         """The sum over blocks `first`, `first + every`, ..., and the number of their rows."""
+        block = self.blocks[light]
 
         @jax.jit
         def of_block(index: Array) -> tuple[Sum, Array]:
-            rows = self._take((first + index * every) * self.block)
-            return function(rows, *arguments), jnp.sum(rows.present, dtype=rows.y.dtype)
+            start = (first + index * every) * block
+            rows = self._take(start, block)
+            return function(rows, *arguments), jnp.minimum(self.count - start, block).astype(rows.y.dtype)
 
-        def add_block(index: Array, sums: Any) -> Any:
-            return jax.tree.map(operator.add, sums, of_block(index))
-
-        blocks = -(-self._length // self.block)
-        start = jnp.int32(0)
-        zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), of_block.eval_shape(start))
-        return jax.lax.fori_loop(start, jnp.int32(-((first - blocks) // every)), add_block, zeros)
-
-    def _take(self, start: Array) -> Rows:
-        if self.count is None:
-            begin = jnp.minimum(start, self.rows - self.block)
-            rows = jax.tree.map(
-                lambda array: jax.lax.dynamic_slice_in_dim(array, begin, self.block), self.source
+        start, blocks = jnp.int32(0), -(-self.count // block)
+        shapes = of_block.eval_shape(start)
+        zeros, unravel = ravel_pytree(jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), shapes))
+        # One vector holds all sums, which makes one operation per block out of a dozen.
+        return unravel(
+            jax.lax.fori_loop(
+                start,
+                jnp.int32(-((first - blocks) // every)),
+                lambda index, sums: sums + ravel_pytree(of_block(index))[0],
+                zeros,
             )
-            return rows._replace(present=jnp.arange(self.block) >= start - begin)
+        )
+
+    def _take(self, start: Array, block: int) -> Rows:
+        begin = jnp.minimum(start, self.rows - block)
+        rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, begin, block), self.source)
+        return rows._replace(present=jnp.arange(block) >= start - begin)
+
+
+class WindowSweep(DeviceSweep):
+    """The same over some rows of NumPy arrays, compiled once for any number up to a capacity."""
+
+    def __init__(self, rows: Rows, span: slice, capacity: int, dtype: np.dtype) -> None:
+        self.blocks = tuple(_block_rows(rows, light) for light in (False, True))
+        self.rows = 0  # nothing may depend on their number
+        self.filled = np.int32(span.stop - span.start)
+        reach = -(-int(self.filled) // self.blocks[0]) * self.blocks[0]
+        self.source = jax.tree.map(lambda x: Window(x, span, reach, capacity, dtype), rows)
+
+    @classmethod
+    def if_small(cls, rows: Rows, dtype: np.dtype) -> Self | None:
+        """All rows in one window, if they are too few for threads or sampling to pay."""
+        count, capacity = rows.y.shape[0], _power_below(min(_SMALL / rows.width, 2**15), 2)
+        fits = max(count, _block_rows(rows, False)) <= capacity
+        return cls(rows, slice(0, count), capacity, dtype) if fits else None
+
+    @property
+    def count(self) -> Array:
+        return self.filled
+
+    def _take(self, start: Array, block: int) -> Rows:
         rows = jax.tree.map(
-            lambda window: window.block(start, self.block),
+            lambda window: window.block(start, block),
             self.source,
             is_leaf=lambda node: isinstance(node, Window),
         )
-        return rows._replace(present=jnp.arange(self.block) < self.count - start)
+        return rows._replace(present=jnp.arange(block) < self.filled - start)
 
 
 class HostSweep:
-    """Chunks of NumPy rows, each added by a `DeviceSweep`, on a thread per core."""
+    """Chunks of NumPy rows, each added by a `WindowSweep`, on a thread per core."""
 
     def __init__(self, rows: Rows, place: Place) -> None:
-        self.rows, self._source, self._place = rows.y.shape[0], rows, place
-        self._block = block_rows(rows)
-        width = sum(design.width for design in rows.designs)
-        self._capacity = self._block * max(4, _CHUNK // (width * self._block))
-        self._spans = _spans(self.rows, self._block, self._capacity)
-        # What needs converting is converted anew in each sweep, so that no copy of X is held.
+        self.rows, self._place = rows.y.shape[0], place
+        self._blocks = [_block_rows(rows, light) for light in (False, True)]
         shared = all(is_shareable(array, place.dtype) for array in jax.tree.leaves(rows))
-        self._kept = (
-            [window(rows, s, self._block, self._capacity, place.dtype) for s in self._spans]
-            if shared or len(self._spans) == 1
-            else None
-        )
+        # Few capacities, so few programs; large ones, so few calls.
+        largest = (_LARGEST_CHUNK if shared else _CONVERTED_CHUNK) / rows.width
+        wanted = max(min(self.rows / CORES, largest), _SMALL / rows.width)
+        capacity = self._blocks[0] * _power_below(wanted / self._blocks[0], 4 if shared else 2)
+        self._spans = _spans(self.rows, self._blocks[0], capacity)
 
-    def add(self, function: Callable[..., Sum], *arguments: Any, every: int = 1) -> Sum:
+        def chunk(index: int) -> WindowSweep:
+            return WindowSweep(rows, self._spans[index], capacity, place.dtype)
+
+        # What needs converting is converted anew in each sweep, so that no copy of X is held.
+        self._chunk = functools.cache(chunk) if shared or len(self._spans) == 1 else chunk
+
+    def add(
+        self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
+    ) -> Sum:
+        block = self._blocks[light]
+        firsts = [np.int32((every // 2 - span.start // block) % every) for span in self._spans]
+
         def add_chunk(index: int) -> Any:
-            span = self._spans[index]
-            chunk = (
-                self._kept[index]
-                if self._kept
-                else window(self._source, span, self._block, self._capacity, self._place.dtype)
-            )
-            return jax.device_get(_part(chunk, function, arguments, first(span), np.int32(every)))
+            return _part(self._chunk(index), function, light, arguments, firsts[index], np.int32(every))
 
-        def first(span: slice) -> Array:
-            return np.int32((every // 2 - span.start // self._block) % every)
-
-        sampled = [
-            i for i, s in enumerate(self._spans) if first(s) * self._block < s.stop - s.start
-        ]
+        sampled = [i for i, s in enumerate(self._spans) if firsts[i] * block < s.stop - s.start]
         parts = self._place.map(add_chunk, sampled)
-        return _scaled(
-            functools.reduce(functools.partial(jax.tree.map, operator.add), parts), self.rows
-        )
+        sums, seen = functools.reduce(functools.partial(jax.tree.map, operator.add), parts)
+        return sums if every == 1 else _scaled(sums, self.rows / seen)
 
 
-_part = jax.jit(DeviceSweep.part, static_argnums=1)
-
-
-def window(rows: Rows, span: slice, block: int, capacity: int, dtype: np.dtype) -> DeviceSweep:
-    """A sweep over `rows[span]` whose compiled form does not depend on the span."""
-    count = span.stop - span.start
-    reach = -(-count // block) * block
-    source = jax.tree.map(lambda array: Window(array, span, reach, capacity, dtype), rows)
-    return DeviceSweep(source, block, capacity, np.int32(count))
+_part = compiled(DeviceSweep.part, static=(1, 2))
 
 
 def _spans(rows: int, block: int, capacity: int) -> Sequence[slice]:
-    """Whole blocks, between two short spans at the ends, where a window cannot be a view."""
+    """Equal runs of whole blocks, between two short ones where a window cannot be a view."""
     if rows <= capacity:
         return [slice(0, rows)]
-    last = MARGIN + (rows - 3 * MARGIN) // block * block
-    edges = [0, *range(MARGIN, last, capacity), last, rows]
+    blocks = (rows - 3 * MARGIN) // block
+    count = min(blocks, CORES * math.ceil(blocks * block / (CORES * capacity)))
+    edges = [0, *(MARGIN + block * (blocks * k // max(count, 1)) for k in range(count + 1)), rows]
     return list(map(slice, edges, edges[1:]))
 
 
-def _scaled(part: tuple[Sum, Array], rows: Array) -> Sum:
-    sums, seen = part
-    return jax.tree.map(lambda value: value * (rows / seen), sums)
+def _scaled(sums: Sum, factor: Array) -> Sum:
+    return jax.tree.map(lambda value: value * factor, sums)

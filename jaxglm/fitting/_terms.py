@@ -154,7 +154,6 @@ class Totals(NamedTuple):
     """What is reported of a fit. None where the family does not define it."""
 
     nobs: Array
-    weight: Array
     loglik: Array | None
     deviance: Array | None
     pearson: Array | None
@@ -176,7 +175,7 @@ def totals(shared: Shared, each: Each) -> Totals:
             residual = y - family.mean(eta, values)
             pearson = row.weight * residual * (residual / jnp.where(variance == 0, 1, variance))
         counted = row._replace(freq_weights=None).active
-        return Totals(repeats * counted.astype(y.dtype), row.weight, loglik, deviance, pearson)
+        return Totals(repeats * counted.astype(y.dtype), loglik, deviance, pearson)
 
     return _map_rows(of_row, shared, each)
 

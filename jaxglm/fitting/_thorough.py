@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.fitting._objective import dispersion, evaluation, limits, penalty_matrix
+from jaxglm.fitting._objective import dispersion, evaluation, limits
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._solution import Notes, code
 from jaxglm.fitting._start import Start
@@ -86,7 +86,7 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
     inverses = tuple(axes @ kept @ invert(matrix) @ (axes @ kept).T for matrix in informations)
 
     notes = _read_path(
-        path, problem, surveyed, origin, problem.model.uncentring() @ axes, quick.notes
+        path, problem, surveyed, origin, problem.model.uncentred(axes), quick.notes
     )
     cause = code(surveyed.too_coarse, Cause.TOO_COARSE, notes.cause)
     cause = code(usable, cause, Cause.NO_START)
@@ -110,7 +110,7 @@ def _find_anchor(sweep: Sweep, problem: Problem, start: Start, surveyed: Survey)
             xp.where(in_first, candidates[index], others) * surveyed.ones - surveyed.offset
         )
         point = Point(surveyed.basis @ coordinates)
-        merit, yardsticks = sweep.add(merit_sums, problem.model, point)
+        merit, yardsticks = sweep.add(merit_sums, problem.model, point, light=True)
         better = xp.isfinite(merit) & (merit > best.merit)
         following = xp.where(better & (index == 0), candidates.size, index + 1).astype(xp.int32)
         return following, select(better, _Anchor(coordinates, merit, yardsticks), best)
@@ -128,8 +128,7 @@ def _scaled_axes(
     xp = namespace(level)
     root = xp.sqrt(level)
     axes, move = surveyed.basis / root, move * root
-    penalty = penalty_matrix(problem, surveyed.weight)
-    if penalty is None:
+    if (penalty := problem.penalty) is None:
         return axes, move
     # The survey could not know the level, and counted the penalty as if it were data.
     share = surveyed.basis.T @ penalty @ surveyed.basis

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxglm._arrays import Array
+from jaxglm._arrays import Array, full_precision
 
 
 class Optimum(NamedTuple):
@@ -56,7 +56,7 @@ def differentiable(
         def inputs(moving: dict[int, Array]) -> Any:
             return structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
 
-        with jax.default_matmul_precision("highest"):
+        with full_precision(optimum.params.dtype):
             _, d_score = jax.jvp(
                 lambda moving: score(inputs(moving), optimum.params, optimum.notes),
                 (moving,),

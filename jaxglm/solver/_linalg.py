@@ -28,7 +28,10 @@ def solve_definite(matrix: Array, right: Array) -> tuple[Array, Array]:
 
 @jax.custom_batching.custom_vmap
 def _solve_on_device(matrix: Array, right: Array) -> tuple[Array, Array]:
-    return _solve_by_cholesky(matrix, right)
+    if len(matrix) > _MOST_ELIMINATED:
+        return _solve_by_cholesky(matrix, right)
+    solution, pivots = _eliminate(matrix[None], right[None])
+    return solution[0], pivots[0]
 
 
 def _solve_by_cholesky(matrix: Array, right: Array) -> tuple[Array, Array]:

@@ -37,6 +37,8 @@ class Limits(NamedTuple):
     evaluations: Array
     inflation: Array
     """Give up when the information falls short of the reference by this factor."""
+    concave: bool = False
+    """If so, information that is not definite is degenerate, and nothing else is compiled."""
 
 
 class State(NamedTuple):
@@ -77,7 +79,7 @@ def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = Fal
 
     guessed = first & predicted
     information = select(guessed, identity_like(state.params), trial.information)
-    direction, definite, weakest = _direction(trial, information, accepted)
+    direction, definite, weakest = _direction(trial, information, None if limits.concave else accepted)
     decrement = trial.score @ direction
     # Rounding can keep the decrement from reaching the tolerance: then it stops falling.
     stalled = (decrement <= _near(trial, limits)) & (decrement >= 0.9 * state.decrement)
@@ -138,6 +140,8 @@ def _direction(point: Evaluation, information: Array, wanted: Array) -> tuple[Ar
     direction, pivots = solve_definite(information, point.score)
     definite = xp.all(pivots > 0)
     usual = direction, xp.min(pivots / point.reference)
+    if wanted is None:
+        return direction, definite, usual[1]
     arguments = information, point.score, point.reference
     direction, weakest = rarely(wanted & ~definite, _reflected, arguments, usual)
     return direction, definite, weakest
