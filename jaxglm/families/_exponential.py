@@ -66,9 +66,6 @@ class _Positive(_Continuous):
     def supports(self, y: Array, values: Values) -> Array:
         return jnp.isfinite(y) & (y > 0)
 
-    def mean(self, eta: Array, values: Values) -> Array:
-        return non_negative(super().mean(eta, values))
-
 
 class Gaussian(_Continuous):
     """Real responses with constant variance. The default link is the identity."""
@@ -125,7 +122,7 @@ class InverseGaussian(_Positive):
         return -self.unit_deviance(y, eta, values) / 2
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
-        return (y / self.mean(eta, values) - 1) ** 2 / y
+        return (y / non_negative(self.mean(eta, values)) - 1) ** 2 / y
 
     def variance(self, eta: Array, values: Values) -> Array:
         return self.mean(eta, values) ** 3

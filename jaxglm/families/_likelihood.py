@@ -199,12 +199,31 @@ class Likelihood(Node, abc.ABC):
         estimated = self.estimated
         return self.fixed | {k: estimated[k].constrain(v) for k, v in self.split(free).items()}
 
+    @property
+    def functions(self) -> list[RowFunction]:
+        owners = (vars(owner).values() for owner in (self, *self.links))
+        return [value for values in owners for value in values if isinstance(value, RowFunction)]
+
+    @property
+    def built_in(self) -> bool:
+        return all(function.built_in for function in self.functions)
+
+    @property
+    def mean_arguments(self) -> set[str]:
+        """The named values that a prediction needs."""
+        return {name for f in self.functions if f.role in ("inverse", "mean") for name in f.names}
+
+    def held_at(self, extra: Values) -> Self:
+        """The family with every further parameter fixed at its value in `extra`."""
+        return self._with_extra(lambda own: {name: extra[name] for name in own})
+
     def with_extra(self, convert: Callable[[Array], Array]) -> Self:
         """The family with `convert` applied to every number in its and its links' `extra`."""
-        if not self.extra:
-            return self
-        links = tuple(link.replace(extra=jax.tree.map(convert, link.extra)) for link in self.links)
-        return self.replace(links=links, own_extra=jax.tree.map(convert, self.own_extra))
+        return self._with_extra(lambda own: jax.tree.map(convert, own)) if self.extra else self
+
+    def _with_extra(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> Self:
+        links = tuple(link.replace(extra=change(link.extra)) for link in self.links)
+        return self.replace(links=links, own_extra=change(self.own_extra))
 
     def staged(self, columns: Mapping[str, Any], dtype: np.dtype) -> Self:
         """The family with its user-written functions traced, for rows with these `columns`."""
@@ -214,11 +233,10 @@ class Likelihood(Node, abc.ABC):
         shapes = {k: np.shape(v) for k, v in numbers.items()} | dict.fromkeys(columns, ())
         values = {k: jax.ShapeDtypeStruct(shape, dtype) for k, shape in shapes.items()}
         nodes, structure = jax.tree.flatten(self, lambda node: isinstance(node, RowFunction))
-        functions = [node for node in nodes if isinstance(node, RowFunction)]
         staged = [n.staged(values, dtype) if isinstance(n, RowFunction) else n for n in nodes]
-        if unused := sorted(set(values).difference(*(f.names for f in functions))):
+        if unused := sorted(set(values).difference(*(f.names for f in self.functions))):
             raise ValueError(
                 f"{unused} are given in `extra` or `columns`, but no function of the family or "
                 "link has an argument of that name."
             )
-        return self if all(f.built_in for f in functions) else structure.unflatten(staged)
+        return structure.unflatten(staged)

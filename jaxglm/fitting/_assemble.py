@@ -22,7 +22,9 @@ def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
 
     rank = xp.sum(layout.is_coef & ~notes.aliased, dtype=inverse.dtype)
     if problem.penalty is not None:
-        rank -= xp.sum(inverse * xp.nan_to_num(problem.penalty))  # the effective number of coefficients
+        rank -= xp.sum(
+            inverse * xp.nan_to_num(problem.penalty)
+        )  # the effective number of coefficients
     df_resid = totals.nobs - rank
     too_few = (df_resid < -0.01) & (notes.status < Status.NOT_CONVERGED)
     status = code(too_few, Status.INVALID_INPUT, notes.status)

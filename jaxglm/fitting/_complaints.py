@@ -133,6 +133,8 @@ def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
         checks.append(
             (name, values, fine & np.isfinite(values), least.get(name, "finite and not negative"))
         )
+    if rows.trials is not None:
+        checks.append(("trials", rows.trials, ~(rows.trials < 0), "zero or more"))
     checks += [(f"columns[{k!r}]", v, np.isfinite(v), "finite") for k, v in rows.columns.items()]
     checks.append((names.response, rows.y, np.isfinite(rows.y), "finite"))
     checks.append(

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from jaxglm._arrays import Array, namespace
 
 
@@ -34,12 +36,20 @@ class Estimates(NamedTuple):
         failed = self.failed[..., None]
         return xp.where(failed, xp.nan, limit), settled & ~failed
 
-    def of_rows(self, matrix: Array, at: slice) -> tuple[Array, Array]:
-        """`read` for each row of `matrix`, whose columns are the parameters `at`."""
+    def of_rows(self, matrix: Array, at: slice, intercept: bool = False) -> tuple[Array, Array]:
+        """`read` for each row of `matrix`, whose columns, after any intercept, are those `at`."""
         xp = namespace(self, matrix)
         vectors = xp.stack([self.finite, self.direction, self.undetermined], -1)[..., at, :]
-        terms = xp.abs(matrix) @ xp.abs(vectors[..., 2:])
-        return self.read(*xp.moveaxis(matrix @ vectors, -1, 0), terms[..., 0])
+
+        def times(matrix: Array, vectors: Array) -> Array:
+            if intercept:
+                return vectors[..., :1, :] + matrix @ vectors[..., 1:, :]
+            return matrix @ vectors
+
+        products = xp.moveaxis(times(matrix, vectors), -1, 0)
+        if xp is np and not self.undetermined.any():  # spare a copy of X
+            return self.read(*products, 0)
+        return self.read(*products, times(xp.abs(matrix), xp.abs(vectors[..., 2:]))[..., 0])
 
     def se(self, variance: Array, defined: Array) -> Array:
         xp = namespace(variance)

@@ -80,16 +80,23 @@ def fit(
 
 
 def fit_named(
-    X: Array, y: Array, family: Likelihood | str, intercept: bool, options: Options, names: Names
+    X: Array,
+    y: Array,
+    family: Likelihood | str,
+    intercept: bool,
+    options: Options,
+    names: Names,
+    in_numpy: bool = False,
 ) -> Fit:
-    """`fit`, with errors and warnings in the user's own names."""
+    """`fit`, with errors and warnings in the user's own names.
+
+    With `in_numpy` it works in float64 and returns NumPy, whatever the family closes over.
+    """
     designs = as_designs(X, as_family(family).parts, intercept)
-    inputs, place = gather(designs, y, family, options)
+    inputs, place = gather(designs, y, family, options, in_numpy)
     with place.scope():
         if place.traced:
             return fit_on_device(inputs, place.dtype)[0]
-        if place.on_host and not place.numpy:
-            inputs = jax.tree.map(np.asarray, inputs)
         rows = rows_of(inputs, place)
         check_counts(rows, names)
         if place.on_host:

@@ -84,7 +84,11 @@ def as_designs(X: Any, parts: tuple[str, ...], intercept: bool) -> tuple[Dense, 
 
 
 def gather(
-    designs: tuple[Dense, ...], y: Any, family: Likelihood | str, options: Options
+    designs: tuple[Dense, ...],
+    y: Any,
+    family: Likelihood | str,
+    options: Options,
+    in_numpy: bool = False,
 ) -> tuple[Inputs, Place]:
     family = as_family(family)
     given = {name: getattr(options, name) for name in PER_ROW}
@@ -101,15 +105,18 @@ def gather(
         choices=options.choices(family),
     )
     # Only tracing shows what the user's functions close over, which may then decide the place.
-    guess = Place.of(inputs)
-    with guess.scope():
-        staged = family.staged(inputs.columns, guess.dtype)
-    place = guess if staged is family else Place.of((inputs, staged))
-    if place.dtype != guess.dtype:
-        with place.scope():
-            staged = family.staged(inputs.columns, place.dtype)
-    tol = _TOL[place.dtype] if options.tol is None else options.tol
-    return inputs._replace(family=staged, tol=tol), place
+    place = Place.of(None if in_numpy else inputs)
+    if inputs.columns or not family.built_in:
+        guess = place
+        with guess.scope():
+            inputs = inputs._replace(family=family.staged(inputs.columns, guess.dtype))
+        place = Place.of(None if in_numpy else inputs)
+        if place.dtype != guess.dtype:
+            with place.scope():
+                inputs = inputs._replace(family=family.staged(inputs.columns, place.dtype))
+    if in_numpy or (place.on_host and not place.numpy):
+        inputs = jax.tree.map(np.asarray, inputs)
+    return inputs._replace(tol=_TOL[place.dtype] if inputs.tol is None else inputs.tol), place
 
 
 def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:

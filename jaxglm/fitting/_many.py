@@ -85,7 +85,7 @@ def fit_many(
     with place.scope():
         if not (place.on_host or place.numpy):
             return _in_one_program(inputs, place.dtype, _chunk_size(inputs, size))
-        return place.deliver(_in_chunks(jax.device_get(inputs), place, size))
+        return place.deliver(_in_chunks(inputs, place, size))
 
 
 def _by_rank(values: Any, name: str, rank: int) -> Any:

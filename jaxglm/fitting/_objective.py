@@ -13,7 +13,9 @@ def limits(problem: Problem) -> Limits:
     inflation = np.finfo(problem.tol.dtype).eps ** 0.4
     # With no second route in this program, it is better to hand over early than to hold up a batch.
     evaluations = np.int32(50 if problem.choices.thorough else 12)
-    return Limits(problem.tol, problem.max_iter, evaluations, 1 / inflation, problem.model.family.canonical)
+    return Limits(
+        problem.tol, problem.max_iter, evaluations, 1 / inflation, problem.model.family.canonical
+    )
 
 
 def penalised(sums: Sums, problem: Problem, point: Point) -> Sums:
@@ -23,7 +25,9 @@ def penalised(sums: Sums, problem: Problem, point: Point) -> Sums:
     merit = sums.merit - point.params @ pull / 2
     if point.basis is not None:
         pull, matrix = pull @ point.basis, point.basis.T @ matrix @ point.basis
-    return sums._replace(merit=merit, score=sums.score - pull, information=sums.information + matrix)
+    return sums._replace(
+        merit=merit, score=sums.score - pull, information=sums.information + matrix
+    )
 
 
 def penalised_score(score: Array, problem: Problem, params: Array) -> Array:

@@ -117,7 +117,9 @@ class _Packed(Node):
         return self.structure.unflatten(leaves)
 
 
-def compiled(function: Callable[..., Result], static: tuple[int, ...] = ()) -> Callable[..., Result]:
+def compiled(
+    function: Callable[..., Result], static: tuple[int, ...] = ()
+) -> Callable[..., Result]:
     """`jax.jit`, but NumPy arguments give NumPy results. Those must be floats or small integers."""
     plain = jax.jit(function, static_argnums=static)
     packed = jax.jit(

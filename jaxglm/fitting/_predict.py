@@ -1,30 +1,25 @@
 """Predictions from a fit, or from a batch of fits."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.families import Likelihood, Values
-from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._inputs import as_designs, as_numbers, total_offset
 from jaxglm.fitting._place import Place, compiled
-from jaxglm.fitting._problem import Layout
+
+if TYPE_CHECKING:
+    from jaxglm.fitting._result import Fit
 
 
 def predict(
-    family: Likelihood,
-    layout: Layout,
-    estimates: Estimates,
-    extra: Values,
-    X: Any,
-    offset: Any,
-    exposure: Any,
-    columns: Mapping[str, Any] | None,
-    scale: str,
+    fit: "Fit", X: Any, scale: str, offset: Any, exposure: Any, columns: Mapping[str, Any] | None
 ) -> Array:
+    layout = fit.layout
     if scale not in ("response", "link"):
         raise ValueError(f"`scale` must be 'response' or 'link', not {scale!r}.")
     if layout.has_offset and offset is None and exposure is None:
@@ -32,61 +27,64 @@ def predict(
             "The fit had an offset or exposure, so a prediction needs one too. "
             "To predict a rate, pass exposure=1 or offset=0."
         )
-    family.check_exposure(exposure)
+    fit.family.check_exposure(exposure)
     given = {"offset": offset, "exposure": exposure}
     given = {name: as_numbers(value, name) for name, value in given.items() if value is not None}
     columns = {name: as_numbers(value, name) for name, value in (columns or {}).items()}
-    matrices = tuple(design.panels[0] for design in as_designs(X, layout.parts, layout.intercept))
-    place = Place.of((estimates.finite, matrices, given, columns))
+    matrices = _matrices(fit, X)
+    place = Place.of((fit.estimates, matrices, given, columns))
     with place.scope():
-        matrices, given, columns, extra = jax.tree.map(
-            place.cast, (matrices, given, columns, extra)
-        )
-        estimates = jax.tree.map(lambda x: x if x.dtype == bool else place.cast(x), estimates)
+        numbers = matrices, given, columns, fit.extra
+        matrices, given, columns, extra = jax.tree.map(place.cast, numbers)
+        estimates = jax.tree.map(lambda x: x if x.dtype == bool else place.cast(x), fit.estimates)
+        estimates = jax.device_get(estimates) if place.on_host else estimates
+        xp, count = namespace(matrices), matrices[0].shape[-2]
         predictors = [
-            linear_predictor(matrix, estimates, at, layout.intercept)
-            for matrix, at in zip(
-                matrices * (len(layout.parts) // len(matrices)), layout.slices, strict=True
-            )
+            estimates.of_rows(matrix, at, layout.intercept)[0]
+            for matrix, at in zip(layout.per_predictor(matrices), layout.slices, strict=True)
         ]
-        count = predictors[0].shape[-1]
-        for name, value in (given | columns).items():
-            if value.shape[-1:] not in ((), (count,)):
-                raise ValueError(f"`{name}` has shape {value.shape}, but X has {count} rows.")
-        if given:
-            predictors[0] += total_offset(given.get("offset"), given.get("exposure"))
-        xp = namespace(predictors)
-        eta = (
-            predictors[0]
-            if len(predictors) == 1
-            else xp.stack(xp.broadcast_arrays(*predictors), -1)
+        given, columns = (
+            {k: _per_row(v, k, count) for k, v in d.items()} for d in (given, columns)
         )
-        if scale == "link":
-            return place.deliver(eta)
-        return place.deliver(mean_response(family, eta, extra, columns, estimates.failed))
+        if given:
+            predictors[0] = predictors[0] + total_offset(given.get("offset"), given.get("exposure"))
+        eta = xp.stack(xp.broadcast_arrays(*predictors), -1) if predictors[1:] else predictors[0]
+        if scale == "response":
+            eta = _mean_response(fit.family, eta, extra, columns, estimates.failed)
+        return place.deliver(eta)
 
 
-def with_intercept(matrix: Array) -> Array:
-    xp = namespace(matrix)
-    return xp.concatenate([xp.ones((*matrix.shape[:-1], 1), matrix.dtype), matrix], axis=-1)
+def _matrices(fit: "Fit", X: Any) -> tuple[Array, ...]:
+    layout = fit.layout
+    matrices = tuple(design.panels[0] for design in as_designs(X, layout.parts, layout.intercept))
+    if (len(matrices) == 1) != layout.one_design:
+        raise ValueError("X must be a dict of designs if, and only if, it was one in the fit.")
+    for matrix, width in zip(matrices, layout.widths, strict=False):
+        if matrix.ndim < 2 or matrix.shape[-1] + layout.intercept != width:
+            raise ValueError(
+                f"X has shape {matrix.shape}, but must be a matrix with "
+                f"{width - layout.intercept} columns, as in the fit."
+            )
+    return matrices
 
 
-def linear_predictor(matrix: Array, estimates: Estimates, at: slice, intercept: bool) -> Array:
-    width = at.stop - at.start - intercept
-    if matrix.ndim < 2 or matrix.shape[-1] != width:
-        raise ValueError(f"X has shape {matrix.shape}, but must be a matrix with {width} columns.")
-    return estimates.of_rows(with_intercept(matrix) if intercept else matrix, at)[0]
+def _per_row(value: Array, name: str, count: int) -> Array:
+    if value.shape == (count, 1):
+        return value[:, 0]
+    if value.shape[-1:] not in ((), (count,)):
+        raise ValueError(f"`{name}` has shape {value.shape}, but X has {count} rows.")
+    return value
 
 
 @compiled
-def mean_response(
+def _mean_response(
     family: Likelihood, eta: Array, extra: Values, columns: Values, failed: Array
 ) -> Array:
     """`failed` has the axes of the batch, which `family` and `extra` also carry."""
     if failed.ndim:
         shape = eta.shape if len(family.parts) == 1 else eta.shape[:-1]
         columns = {name: jnp.broadcast_to(value, shape) for name, value in columns.items()}
-        return jax.vmap(mean_response)(family, eta, extra, columns, failed)
+        return jax.vmap(_mean_response)(family, eta, extra, columns, failed)
 
     def row(eta: Array, values: Values) -> Array:
         # A limit has no derivative, and must not be allowed to spoil that of the other rows.
@@ -96,3 +94,50 @@ def mean_response(
         return jnp.where(finite, family.mean(jnp.where(finite, eta, 0.5), values), limit)
 
     return family.over_rows(row, eta, extra, columns)
+
+
+def confidence_limits(
+    fit: "Fit", X: Any, critical: float, scale: str, offset: Any, exposure: Any, columns: Any
+) -> tuple[np.ndarray, np.ndarray]:
+    """Limits for one NumPy fit's predictions, made on the scale of the first linear predictor.
+
+    Whatever else moves the mean, such as a link's estimated shape, is counted as the change in
+    that predictor that would move it as much.
+    """
+    layout, estimates = fit.layout, fit.estimates
+    eta = predict(fit, X, "link", offset, exposure, columns)
+    matrices = layout.per_predictor(tuple(np.asarray(m, float) for m in _matrices(fit, X)))
+    columns = {k: np.asarray(v, float).reshape(-1) for k, v in (columns or {}).items()}
+    with Place.of(None).scope():
+        slopes = np.eye(1, layout.owner[-1] + 1)
+        if scale == "response":
+            free = estimates.finite[layout.coef_count :]
+            slopes = _mean_slopes(fit.family, eta, free, columns)
+        lead = [np.ones((len(eta), 1))] * layout.intercept
+        extras = np.ones((len(eta), len(layout.bounded)))
+        gradients = np.hstack([*(np.hstack([*lead, m]) for m in matrices), extras])
+        gradients *= np.where(layout.owner == 0, 1, (slopes / slopes[:, :1])[:, layout.owner])
+        variance = np.sum(gradients @ estimates.cov * gradients, axis=1)
+        finite = np.isfinite(eta).reshape(len(eta), -1).all(axis=1)
+        margin = np.copysign(critical * estimates.se(variance, finite), slopes[:, 0])
+        margin = margin if eta.ndim == 1 else np.outer(margin, np.eye(1, eta.shape[1]))
+        if scale == "link":
+            return eta - margin, eta + margin
+        lower, middle, upper = (
+            _mean_response(fit.family, eta + side * margin, fit.extra, columns, estimates.failed)
+            for side in (-1, 0, 1)
+        )
+    # A limit that has crossed a pole of the link comes out on the wrong side.
+    return np.where(lower > middle, -np.inf, lower), np.where(upper < middle, np.inf, upper)
+
+
+@compiled
+def _mean_slopes(family: Likelihood, eta: Array, free: Array, columns: Values) -> Array:
+    """(n, D): the mean's derivatives in the linear predictors and the estimated extras."""
+    count = len(family.parts)
+
+    def mean(shift: Array) -> Array:
+        moved = eta + (shift[0] if count == 1 else shift[:count])
+        return family.over_rows(family.mean, moved, family.values(free + shift[count:]), columns)
+
+    return jax.jacfwd(mean)(jnp.zeros(count + free.size))

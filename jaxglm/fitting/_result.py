@@ -107,17 +107,7 @@ class Fit:
 
         For a batch of fits, X and the per-row values may be shared or carry the batch's axes.
         """
-        return predict(
-            self.family,
-            self.layout,
-            self.estimates,
-            self.extra,
-            X,
-            offset,
-            exposure,
-            columns,
-            scale,
-        )
+        return predict(self, X, scale, offset, exposure, columns)
 
     @_quietly
     def contrast(self, L: Array) -> Contrast:

@@ -30,7 +30,12 @@ def solve(sweep: Sweep, problem: Problem) -> Optimum:
         optimum = rarely(unsettled, solve_thoroughly, (sweep, problem, first, optimum), optimum)
     xp = namespace(first)
     params, inverses = jax.tree.map(lambda x: xp.where(xp.isfinite(x), x, 0), optimum[:2])
-    return Optimum(params, inverses, _totals(functools.partial(sweep.add, light=True), problem, Point(params)), optimum.notes)
+    return Optimum(
+        params,
+        inverses,
+        _totals(functools.partial(sweep.add, light=True), problem, Point(params)),
+        optimum.notes,
+    )
 
 
 def _totals(add: Callable[..., Totals], problem: Problem, point: Point) -> Totals:

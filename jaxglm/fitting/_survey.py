@@ -110,8 +110,6 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
         return _Pass(after, state.count + 1, finished)
 
     zeros, no = xp.zeros_like(point.params), xp.asarray(False)
-    blank = Survey(
-        identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, no, no, no
-    )
+    blank = Survey(identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, no, no, no)
     state = _Pass(blank, xp.int32(0), no)
     return loop(lambda s: ~s.finished & (s.count < _MOST_PASSES), one_pass, state).survey

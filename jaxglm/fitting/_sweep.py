@@ -83,7 +83,9 @@ class DeviceSweep(Node):
         def of_block(index: Array) -> tuple[Sum, Array]:
             start = (first + index * every) * block
             rows = self._take(start, block)
-            return function(rows, *arguments), jnp.minimum(self.count - start, block).astype(rows.y.dtype)
+            return function(rows, *arguments), jnp.minimum(self.count - start, block).astype(
+                rows.y.dtype
+            )
 
         start, blocks = jnp.int32(0), -(-self.count // block)
         shapes = of_block.eval_shape(start)
@@ -160,7 +162,9 @@ class HostSweep:
         firsts = [np.int32((every // 2 - span.start // block) % every) for span in self._spans]
 
         def add_chunk(index: int) -> Any:
-            return _part(self._chunk(index), function, light, arguments, firsts[index], np.int32(every))
+            return _part(
+                self._chunk(index), function, light, arguments, firsts[index], np.int32(every)
+            )
 
         sampled = [i for i, s in enumerate(self._spans) if firsts[i] * block < s.stop - s.start]
         parts = self._place.map(add_chunk, sampled)

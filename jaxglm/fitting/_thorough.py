@@ -85,9 +85,7 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
         informations.append(expected + xp.diag(path.flat))
     inverses = tuple(axes @ kept @ invert(matrix) @ (axes @ kept).T for matrix in informations)
 
-    notes = _read_path(
-        path, problem, surveyed, origin, problem.model.uncentred(axes), quick.notes
-    )
+    notes = _read_path(path, problem, surveyed, origin, problem.model.uncentred(axes), quick.notes)
     cause = code(surveyed.too_coarse, Cause.TOO_COARSE, notes.cause)
     cause = code(usable, cause, Cause.NO_START)
     status = code(cause == Cause.NONE, notes.status, Status.NOT_CONVERGED)

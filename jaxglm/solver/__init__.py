@@ -4,15 +4,15 @@ from jaxglm.solver._drivers import loop, rarely, select
 from jaxglm.solver._implicit import Optimum, differentiable
 from jaxglm.solver._linalg import absolute_spectrum, identity_like, invert, orthogonalise
 from jaxglm.solver._newton import Evaluation, Limits, maximise
-from jaxglm.solver._path import Path, Origin, follow
+from jaxglm.solver._path import Origin, Path, follow
 from jaxglm.solver._quasi_newton import approach
 
 __all__ = [
     "Evaluation",
     "Limits",
     "Optimum",
-    "Path",
     "Origin",
+    "Path",
     "absolute_spectrum",
     "approach",
     "differentiable",

@@ -57,7 +57,9 @@ def rarely(
         def run(member: Array) -> State:
             inputs, axes = (needed, arguments, everyone), (True, batched[1], True)
             own = jax.tree.map(
-                lambda has_axis, tree: jax.tree.map(lambda x: x[member], tree) if has_axis else tree,
+                lambda has_axis, tree: (
+                    jax.tree.map(lambda x: x[member], tree) if has_axis else tree
+                ),
                 axes,
                 inputs,
             )

@@ -79,7 +79,9 @@ def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = Fal
 
     guessed = first & predicted
     information = select(guessed, identity_like(state.params), trial.information)
-    direction, definite, weakest = _direction(trial, information, None if limits.concave else accepted)
+    direction, definite, weakest = _direction(
+        trial, information, None if limits.concave else accepted
+    )
     decrement = trial.score @ direction
     # Rounding can keep the decrement from reaching the tolerance: then it stops falling.
     stalled = (decrement <= _near(trial, limits)) & (decrement >= 0.9 * state.decrement)

@@ -1,0 +1,6 @@
+"""Fits with names: formulas, tables, summaries."""
+
+from jaxglm.models._glm import glm
+from jaxglm.models._model import Model
+
+__all__ = ["Model", "glm"]

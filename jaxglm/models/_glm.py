@@ -1,0 +1,48 @@
+"""`glm`: one model from a formula and a data frame."""
+
+import inspect
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from jaxglm.families import Likelihood, as_family
+from jaxglm.fitting import MAX_ITER, Cov, Information, Method, OnFailure, Options, Ridge
+from jaxglm.models._model import Model
+from jaxglm.models._sample import Sample
+
+
+def glm(
+    formula: str,
+    data: Any,
+    family: Likelihood | str,
+    *,
+    weights: Any = None,
+    freq_weights: Any = None,
+    trials: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    columns: Mapping[str, Any] | None = None,
+    penalty: Ridge | None = None,
+    cov: Cov = "model",
+    information: Information = None,
+    method: Method = "newton",
+    start: Any = None,
+    tol: float | None = None,
+    max_iter: int = MAX_ITER,
+    on_failure: OnFailure = "error",
+) -> Model:
+    """Fit a generalized linear model to a data frame, in float64.
+
+    Rows with a missing value in the formula or in a per-row option are left out, and counted.
+
+    Args:
+        formula: such as "claims ~ age + region". It may call the caller's own functions.
+        data: a pandas or polars frame, a pyarrow table, or a dict of arrays.
+        family: a family object, or a name such as "poisson".
+
+    The other arguments are those of `fit`. A per-row option may also be a column's name.
+    """
+    options, family = Options.among(locals()), as_family(family)
+    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+    context = ChainMap(dict(caller.f_locals), caller.f_globals) if caller else {}
+    return Model.of(Sample.from_frame(formula, data, family, options, context), family)

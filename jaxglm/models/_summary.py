@@ -1,0 +1,105 @@
+"""A model's summary, as text and as HTML."""
+
+import html
+import math
+import textwrap
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.fitting import Fit, Status, limit_note
+from jaxglm.models._sample import Sample
+
+_WIDTH = 96
+
+
+class Summary(str):
+    """Text that prints as it is, and that a notebook shows as HTML."""
+
+    _html: str
+
+    @classmethod
+    def of(cls, heading: list[str], table: pd.DataFrame, footing: list[str]) -> Self:
+        wrapped = [textwrap.fill(line, _WIDTH) for line in footing]
+        summary = cls("\n".join([*heading, "", table.to_string(), "", *wrapped]))
+        above, below = ("<br>".join(map(html.escape, lines)) for lines in (heading, footing))
+        summary._html = f"<p>{above}</p>\n{table.to_html(escape=True)}\n<p>{below}</p>"
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+def summarise(
+    fit: Fit, sample: Sample, table: pd.DataFrame, null_deviance: float, aic: float, bic: float
+) -> Summary:
+    family = fit.family
+    links = ", ".join(link.name for link in family.links)
+    heading = [f"{family.name} family, {links} link", *filter(None, [sample.formula])]
+    if sample.success is not None:
+        heading.append(f"A success is {sample.response} = {sample.success}")
+    heading.append(f"{_count(fit.nobs)} observations")
+    if sample.dropped:
+        heading[-1] += (
+            f"; {sample.dropped:,} row{'s' * (sample.dropped > 1)} with missing values dropped"
+        )
+
+    footing = []
+    if family.has_deviance:
+        null_df = fit.nobs - sum(sample.has_intercept)
+        footing.append(
+            f"Deviance {fit.deviance:.6g} on {_count(fit.df_resid)} df; "
+            f"null deviance {null_deviance:.6g} on {_count(null_df)} df"
+        )
+    if family.has_loglik:
+        footing.append(f"Log-likelihood {fit.loglik:.2f}; AIC {aic:.2f}; BIC {bic:.2f}")
+    if family.estimates_dispersion:
+        footing.append(f"Dispersion {fit.dispersion:.6g} (Pearson)")
+    footing += [_describe_extra(fit, name) for name in fit.extra]
+    return Summary.of(heading, _formatted(table, fit), footing + _notes(fit, sample))
+
+
+def _formatted(table: pd.DataFrame, fit: Fit) -> pd.DataFrame:
+    def number(value: float) -> str:
+        return "" if math.isnan(value) else f"{value:#.4g}".rstrip(".")
+
+    statistic = "t" if fit.family.estimates_dispersion else "z"
+    aliased = fit.estimates.aliased[: len(table)]
+    estimates = table["estimate"].map(number).replace("", "undetermined")
+    columns = {
+        "estimate": estimates.mask(aliased, "aliased"),
+        "se": table["se"].map(number),
+        statistic: table["statistic"].map("{:.2f}".format).replace("nan", ""),
+        "p": table["p"].map(lambda p: "<1e-300" if p < 1e-300 else f"{p:#.2g}").replace("nan", ""),
+        "95% lower": table["lower"].map(number),
+        "95% upper": table["upper"].map(number),
+    }
+    return pd.DataFrame({name: "  " + column for name, column in columns.items()})
+
+
+def _describe_extra(fit: Fit, name: str) -> str:
+    def numbers(values: np.ndarray) -> str:
+        return ", ".join(f"{value:.4g}" for value in np.ravel(values))
+
+    detail = f"se {numbers(fit.extra_se[name])}" if name in fit.family.estimated else "fixed"
+    return f"{name} = {numbers(fit.extra[name])} ({detail})"
+
+
+def _notes(fit: Fit, sample: Sample) -> list[str]:
+    names, notes = sample.known_as(fit.family), []
+    if aliased := [names.coefficient(j) for j in np.flatnonzero(fit.estimates.aliased)]:
+        notes.append(f"Aliased with earlier columns, so not estimated: {', '.join(aliased)}")
+    if (penalty := sample.options.penalty) is not None:
+        notes.append(f"Penalty {penalty}: standard errors are from the penalised information")
+    if fit.status == Status.NOT_CONVERGED:
+        return [*notes, f"NOT CONVERGED: this is the last of {fit.iterations} iterations"]
+    plural = "s" * int(fit.iterations != 1)
+    return [*notes, limit_note(fit, names) or f"Converged in {fit.iterations} iteration{plural}"]
+
+
+def _count(value: float) -> str:
+    return f"{value:,.2f}".rstrip("0").rstrip(".")
