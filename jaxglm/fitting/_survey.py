@@ -12,7 +12,7 @@ from jaxglm.fitting._sums import Block, Point
 from jaxglm.fitting._sweep import Sweep
 from jaxglm.solver import identity_like, loop, orthogonalise
 
-_MOST_PASSES = 6
+_MOST_PASSES = 5
 _ALIASED_BELOW = 1e-12
 
 
@@ -78,36 +78,26 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
             gram = gram + before.basis.T @ penalty @ before.basis
         own_norms = xp.sqrt(xp.diag(gram))
         norms = xp.where(state.count == 0, own_norms, before.norms)
-        transform, resolved, residuals = orthogonalise(gram, before.aliased)
-        basis = before.basis @ transform
-
-        # For a column of unit length, these are the reciprocals of its relative residual.
-        centred_terms = norms @ xp.abs(basis)
         raw_norms = norms + xp.abs(model.shifts(norms.dtype)) * norms[np.searchsorted(owner, owner)]
-        raw_terms = raw_norms @ xp.abs(basis)
-        lost = (residuals == 0) | (2 * eps * centred_terms > 1) | (_ALIASED_BELOW * raw_terms > 1)
-        if problem.penalty is not None:
-            lost &= xp.diag(problem.penalty) == 0
-        aliased = before.aliased | lost
-        # Later columns were projected on one that has just turned out to be noise: start over.
-        tainted = xp.any(lost & resolved)
-        fresh = identity_like(basis) * ~aliased
+        rounding = xp.maximum(2 * eps * norms, _ALIASED_BELOW * raw_norms)
+        transform, resolved, aliased = orthogonalise(
+            gram, lambda column: rounding @ xp.abs(before.basis @ column)
+        )
+        basis = before.basis @ transform
+        invalid = (sums.invalid > 0) | ~(sums.weight > 0) | ~xp.all(xp.isfinite(gram))
+        # The columns now have length 1, so these sums tell how much has cancelled to leave that.
+        usable = resolved & (300 * eps * (norms @ xp.abs(basis)) < 1)
         accurate = resolved & (own_norms @ xp.abs(transform) < 30)
-        invalid = (sums.invalid > 0) | ~(sums.weight > 0) | xp.any(xp.isnan(gram))
-        ones, offset, last = sums.targets @ transform * ~aliased
         after = Survey(
-            basis=xp.where(tainted, fresh, basis * ~aliased),
-            aliased=aliased,
-            ones=ones,
-            offset=offset,
-            last=last,
+            basis,
+            aliased,
+            *(sums.targets @ transform),
             norms=norms,
             invalid=invalid,
             walled=sums.walled > 0,
-            too_coarse=xp.any(~aliased & ~(resolved & (300 * eps * centred_terms < 1))),
+            too_coarse=~xp.all(aliased | usable),
         )
-        finished = invalid | (xp.all(aliased | accurate) & ~tainted)
-        return _Pass(after, state.count + 1, finished)
+        return _Pass(after, state.count + 1, invalid | xp.all(aliased | accurate))
 
     zeros, no = xp.zeros_like(point.params), xp.asarray(False)
     blank = Survey(identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, no, no, no)

@@ -1,5 +1,6 @@
 """Small dense linear algebra, for NumPy and JAX arrays. Failure is NaN, never an exception."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -93,34 +94,35 @@ class Orthogonalised(NamedTuple):
 
     transform: Array
     resolved: Array
-    residuals: Array
-    """A bound on the norm of each column's part outside the earlier ones."""
+    dependent: Array
+    """Their columns of the transform are zero."""
 
 
-def orthogonalise(gram: Array, skipped: Array) -> Orthogonalised:
+def orthogonalise(gram: Array, noise: Callable[[Array], Array]) -> Orthogonalised:
     """Gram-Schmidt in column order, from the Gram matrix alone.
 
-    That squares the condition number, so a small residual is lost in rounding. Such a column is
-    left unresolved and no later one is projected on it. Its transform still removes most of it,
-    so that a Gram matrix taken anew from the transformed columns sees much further.
+    A column is dependent if what is left of it has a norm of at most `noise(its coefficients)`.
+
+    A Gram matrix squares the condition number, so a small residual is lost in rounding. Such a
+    column is left unresolved and no later one is projected on it. Its transform still removes most
+    of it, so that a Gram matrix taken anew from the transformed columns sees much further.
     """
     xp = namespace(gram)
     norms = xp.sqrt(xp.diag(gram))
     rounding = 10 * xp.sqrt(xp.finfo(gram.dtype).eps)
 
     def add_column(state: tuple[Array, Orthogonalised]) -> tuple[Array, Orthogonalised]:
-        j, (rows, resolved, residuals) = state
+        j, (rows, resolved, dependent) = state
         column = (xp.arange(norms.size) == j) - (rows @ gram[j] * resolved) @ rows
         square, floor = column @ gram @ column, rounding * (xp.abs(column) @ norms)
-        clear = (square > floor**2) & ~skipped[j]
-        residual = xp.where(clear, xp.sqrt(square), floor)
-        column = xp.where(skipped[j] | (residual == 0), 0, column / residual)
+        residual = xp.sqrt(xp.maximum(square, floor**2))
+        lost = residual <= noise(column)
         return j + 1, Orthogonalised(
-            with_entry(rows, j, column),
-            with_entry(resolved, j, clear),
-            with_entry(residuals, j, residual),
+            with_entry(rows, j, xp.where(lost, 0, column / residual)),
+            with_entry(resolved, j, (square > floor**2) & ~lost),
+            with_entry(dependent, j, lost),
         )
 
-    empty = Orthogonalised(xp.zeros_like(gram), xp.zeros_like(skipped), xp.zeros_like(norms))
+    empty = Orthogonalised(xp.zeros_like(gram), norms < 0, norms < 0)
     _, found = loop(lambda state: state[0] < norms.size, add_column, (xp.int32(0), empty))
     return found._replace(transform=found.transform.T)

@@ -176,7 +176,10 @@ def _advance(path: Path, found: State, origin: Origin) -> Path:
     ordinary = comparable & xp.all(xp.abs(xp.log(ratios)) < 0.01)
     pressed = basis @ (move * stiff)
     on_edge = xp.any(stiff) & (pressed @ pressed < eps * (origin.size + path.point @ path.point))
-    weakest = path.strength * _SHRINK < 30 * eps
+    # A thin margin between two classes takes a weaker ridge than usual to show.
+    escape = basis @ (move * flat)
+    held_back = path.strength * (escape @ escape) > 0.01 * origin.one_row
+    weakest = path.strength * _SHRINK < xp.where(held_back, eps**2, 30 * eps)
     return path._replace(
         phase=xp.where(ordinary | on_edge | weakest, _Phase.LIMIT, path.phase).astype(xp.int32),
         basis=basis,

@@ -1,0 +1,29 @@
+import jax
+import pytest
+from support import ROUTES
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=ROUTES, ids=lambda route: route.__name__.removeprefix("fit_"))
+def route(request):
+    """Each way to reach the engine, as `route(X, y, family, **per_row)` giving a NumPy fit."""
+    return request.param
+
+
+@pytest.fixture
+def compilations():
+    """A list that grows by one with each program that XLA compiles."""
+    events = []
+
+    def listener(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listener)
