@@ -47,10 +47,12 @@ class Dense(Node):
     def joined(self) -> Array:
         return self._each(lambda panel: panel)
 
-    def times(self, coef: Array) -> Array:
+    def times(self, coef: Array, idle_panels: int = 0) -> Array:
+        """`X @ coef`, without the last `idle_panels`."""
+        pieces = self._pieces(coef)
         return sum(
-            jnp.multiply.outer(panel[:, 0], part[0]) if panel.shape[1] == 1 else panel @ part
-            for panel, part in self._pieces(coef)
+            panel[:, 0] * part[0] if panel.shape[1] == 1 else part @ panel.T
+            for panel, part in pieces[: len(pieces) - idle_panels]
         )
 
     def weighted_sums(self, weights: Array) -> Array:

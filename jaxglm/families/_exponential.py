@@ -140,6 +140,7 @@ class Poisson(_Exponential):
     """Counts, or rates with `weights`. The default link is the log."""
 
     canonical_link = "log"
+    unit_scale = True
     support_text = "zero or more"
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
@@ -179,7 +180,7 @@ class Binomial(_Exponential):
     """0/1 outcomes, counts with `trials`, or proportions with `weights`. Default link: logit."""
 
     canonical_link = "logit"
-    takes_trials = True
+    takes_trials = unit_scale = True
     support_text = "between 0 and 1, or between 0 and `trials` if those are given"
 
     def log_complement(self, eta: Array, values: Values) -> Array:
@@ -231,7 +232,7 @@ class Binomial(_Exponential):
 
 class _Quasi(_Exponential):
     estimates_dispersion = True
-    has_loglik = False
+    has_loglik = unit_scale = False
 
     def draw(
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array

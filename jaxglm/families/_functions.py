@@ -45,7 +45,9 @@ class RowFunction(Node):
     @property
     def built_in(self) -> bool:
         """Our own module-level functions close over nothing, so their identity is a safe key."""
-        return inspect.isfunction(self.function) and str(self.function.__module__).startswith("jaxglm.")
+        return inspect.isfunction(self.function) and str(self.function.__module__).startswith(
+            "jaxglm."
+        )
 
     def __call__(self, *arguments: Array, values: Values) -> Array:
         named = self._pick(values)

@@ -22,6 +22,8 @@ class Likelihood(Node, abc.ABC):
 
     _static: ClassVar[tuple[str, ...]] = ("name", "parts")
     estimates_dispersion: ClassVar[bool] = False
+    unit_scale: ClassVar[bool] = False
+    """Whether `kernel` is known to be a log-likelihood as it stands, and not a multiple of one."""
     has_loglik: ClassVar[bool] = True
     takes_trials: ClassVar[bool] = False
     default_information: ClassVar[str] = "observed"

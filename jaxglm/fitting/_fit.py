@@ -10,6 +10,7 @@ import numpy as np
 from jaxglm._arrays import Array
 from jaxglm.families import Likelihood, as_family
 from jaxglm.fitting._assemble import assemble
+from jaxglm.fitting._batched import batches
 from jaxglm.fitting._complaints import Names, check_counts, complain
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
@@ -94,25 +95,28 @@ def fit_named(
     """
     designs = as_designs(X, as_family(family).parts, intercept)
     inputs, place = gather(designs, y, family, options, in_numpy)
+    if batches((options, inputs.family.extra)):
+        raise ValueError("`batched` values are for `fit_many`; `fit` takes those of one fit.")
     with place.scope():
         if place.traced:
-            return fit_on_device(inputs, place.dtype)[0]
-        rows = rows_of(inputs, place)
-        check_counts(rows, names)
-        if place.on_host:
-            result, cause = _fit_on_host(inputs, rows, place)
-        else:
-            result, cause = fit_on_device(inputs, place.dtype)
+            return fit_inputs(inputs, place)[0]
+        if "trials" in inputs.per_row:
+            check_counts(rows_of(inputs, place), names)
+        result, cause = fit_inputs(inputs, place)
         if result.status != Status.CONVERGED:
-            complain(result, Cause(int(cause)), inputs, rows, names)
+            complain(result, Cause(int(cause)), inputs, rows_of(inputs, place), names)
         result = place.deliver(result)
     return dataclasses.replace(result, status=Status(result.status)) if place.numpy else result
 
 
-def _fit_on_host(inputs: Inputs, rows: Rows, place: Place) -> tuple[Fit, Array]:
+def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
+    """The fit and the `Cause` of any failure, by the driver that suits the place."""
+    if not place.on_host:
+        return fit_on_device(inputs, place.dtype)
+    rows = rows_of(inputs, place)
     # On a few rows, Python's loop would take longer than the sweeps: try one program first.
     if window := WindowSweep.if_small(rows, place.dtype):
-        problem = problem_of(inputs.brief(), rows, place, centre=False)
+        problem = problem_of(inputs.brief(), rows, place)
         result, cause = _fit_window(window, problem)
         if cause != Cause.UNSETTLED:
             return dataclasses.replace(result, family=problem.model.family), cause

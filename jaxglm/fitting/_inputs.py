@@ -11,27 +11,16 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxglm._arrays import Array, Node, namespace
+from jaxglm._arrays import Array, namespace
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood, as_family
+from jaxglm.fitting._batched import Batched
 from jaxglm.fitting._options import PER_ROW, Options
 from jaxglm.fitting._penalties import Ridge
 from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
 
 _TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 1e-4}
-
-
-class Batched(Node):
-    """Values with one entry per fit on the leading axis."""
-
-    def __init__(self, values: Array) -> None:
-        self.values = values
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one fit's entry."""
-        return self.values.shape[1:]
 
 
 class Inputs(NamedTuple):
@@ -127,7 +116,7 @@ def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
     return {name: as_numbers(value, "start") for name, value in named.items()}
 
 
-def problem_of(inputs: Inputs, rows: Rows, place: Place, centre: bool = True) -> Problem:
+def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
     family = inputs.family.with_extra(place.cast)
     widths = tuple(design.width for design in rows.designs)
     layout = Layout(
@@ -139,7 +128,7 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place, centre: bool = True) ->
         bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
     )
     model = Model(family, layout)
-    if centre:
+    if inputs.choices.thorough:  # a brief try does without, and hands over if it must
         centres = tuple(design.centres(place.cast) for design in rows.designs)
         # Subtracting zeros would cost a light sweep as much as its own work.
         if not place.on_host or any(map(np.any, jax.tree.leaves(centres))):

@@ -1,5 +1,6 @@
 """`fit_many`: a batch of fits, in chunks that stay in cache, on every core."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -9,18 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm._arrays import Array
+from jaxglm._arrays import Array, namespace, stop_gradient
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood, as_family
-from jaxglm.fitting._fit import fit_on_device
-from jaxglm.fitting._inputs import Batched, Inputs, as_designs, as_numbers, gather
+from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
+from jaxglm.fitting._fit import fit_inputs, fit_on_device
+from jaxglm.fitting._inputs import Inputs, as_designs, as_numbers, gather
 from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
 from jaxglm.fitting._penalties import Ridge
 from jaxglm.fitting._place import CORES, Place
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._status import Status
 
-_CPU_CHUNK = 2**17
+_CPU_CHUNK = 2**19
 _GPU_CHUNK = 2**27
 """Numbers in a chunk's per-row arrays."""
 
@@ -83,6 +85,8 @@ def fit_many(
     inputs, place = gather(designs, _by_rank(Y, "Y", 1), family, options)
     size = _batch_size(inputs)
     with place.scope():
+        if varying is not None and len(batches(inputs)) == len(inputs.family.parts) == 1:
+            inputs = _from_null_fit(inputs, place)
         if not (place.on_host or place.numpy):
             return _in_one_program(inputs, place.dtype, _chunk_size(inputs, size))
         return place.deliver(_in_chunks(inputs, place, size))
@@ -102,27 +106,30 @@ def _with_column(design: Dense, varying: Array) -> Dense:
     return design.replace(panels=(*design.panels, Batched(varying[..., None])))
 
 
-def _is_batched(node: Any) -> bool:
-    return isinstance(node, Batched)
-
-
-def _batches(inputs: Inputs) -> list[Array]:
-    return [node.values for node in jax.tree.leaves(inputs, _is_batched) if _is_batched(node)]
-
-
-def _with_batches(inputs: Inputs, replacements: list[Any]) -> Inputs:
-    remaining = iter(replacements)
-    return jax.tree.map(
-        lambda node: next(remaining) if _is_batched(node) else node, inputs, is_leaf=_is_batched
+def _from_null_fit(inputs: Inputs, place: Place) -> Inputs:
+    """Start a scan where it would end if the varying column had no effect."""
+    (design,) = inputs.designs
+    null = inputs._replace(
+        designs=(design.replace(panels=design.panels[:-1]),),
+        penalty=None,
+        start={},
+        choices=dataclasses.replace(inputs.choices, keep_last=True, expected=False),
     )
+    if inputs.start or inputs.penalty is not None or null.designs[0].width == 0:
+        return inputs
+    found = fit_inputs(stop_gradient(null), place)[0]
+    xp = namespace(found)
+    start = {name: found.extra[name] for name in inputs.family.estimated}
+    start["coef"] = xp.append(found.coef, xp.zeros_like(found.coef[:1]))
+    return inputs._replace(start=start, choices=dataclasses.replace(inputs.choices, scan=True))
 
 
 def _batch_size(inputs: Inputs) -> int:
-    sizes = {len(values) for values in _batches(inputs)}
+    sizes = {len(values) for values in batches(inputs)}
     if not sizes:
         raise ValueError("Nothing differs by fit. Give Y the shape (batch, n), or use `fit`.")
     if len(sizes) > 1 or 0 in sizes:
-        shapes = [values.shape for values in _batches(inputs)]
+        shapes = [values.shape for values in batches(inputs)]
         raise ValueError(
             f"The batched arguments have shapes {shapes}. All must have the number of fits, at "
             "least one, on their leading axis."
@@ -133,10 +140,11 @@ def _batch_size(inputs: Inputs) -> int:
 def _chunk_size(inputs: Inputs, size: int) -> int:
     """A power of two, so that batches of other sizes mostly reuse the compiled program."""
     rows, width = inputs.designs[0].panels[0].shape[0], sum(d.width for d in inputs.designs)
-    own = sum(math.prod(values.shape[1:]) for values in _batches(inputs))
-    per_fit = max(rows, own // 2, width**2, 1)
+    own = sum(math.prod(values.shape[1:]) for values in batches(inputs))
     if jax.default_backend() != "cpu":
-        return min(2 ** math.ceil(math.log2(size)), max(1, _GPU_CHUNK // per_fit))
+        most = max(1, _GPU_CHUNK // max(rows, own, width**2))
+        return min(2 ** math.ceil(math.log2(size)), most)
+    per_fit = max(min(rows, 1024), own // 8, width**2)
     wanted = min(_CPU_CHUNK / per_fit, size / CORES)
     return 2 ** max(0, math.ceil(math.log2(wanted)))
 
@@ -144,15 +152,15 @@ def _chunk_size(inputs: Inputs, size: int) -> int:
 @functools.partial(jax.jit, static_argnums=(1, 2))
 def _in_one_program(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
     def fit_member(own: list[Array]) -> Fit:
-        return fit_on_device(_with_batches(inputs, own), dtype)[0]
+        return fit_on_device(with_batches(inputs, own), dtype)[0]
 
-    batches = _batches(inputs)
-    if (size := len(batches[0])) <= chunk:
-        return jax.vmap(fit_member)(batches)
+    arrays = batches(inputs)
+    if (size := len(arrays[0])) <= chunk:
+        return jax.vmap(fit_member)(arrays)
     # Equal chunks, the last filled up with repeats, so that the fit is compiled once.
     count = -(-size // chunk)
     members = jnp.minimum(jnp.arange(count * -(-size // count)), size - 1).reshape(count, -1)
-    chunks = jax.lax.map(jax.vmap(fit_member), [values[members] for values in batches])
+    chunks = jax.lax.map(jax.vmap(fit_member), [values[members] for values in arrays])
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], chunks)
 
 
@@ -164,11 +172,7 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
     from tqdm.auto import tqdm
 
     shared = inputs._replace(
-        designs=jax.tree.map(
-            lambda m: m if _is_batched(m) else jnp.asarray(place.cast(m)),
-            inputs.designs,
-            is_leaf=_is_batched,
-        )
+        designs=map_shared(lambda X: jnp.asarray(place.cast(X)), inputs.designs)
     )
     chunk, whole = _chunk_size(inputs, size), None
     members = np.arange(size)
@@ -188,11 +192,12 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
 
 
 def _chunk_fitter(inputs: Inputs, place: Place, width: int) -> Callable[[np.ndarray], Fit]:
-    batches = _batches(inputs)
+    arrays = batches(inputs)
 
     def fit_chunk(group: np.ndarray) -> Fit:
-        filled = np.resize(group, width)
-        chunk = _with_batches(inputs, [Batched(values[filled]) for values in batches])
+        run = group[-1] - group[0] + 1 == group.size == width
+        filled = slice(group[0], group[-1] + 1) if run else np.resize(group, width)
+        chunk = with_batches(inputs, [Batched(values[filled]) for values in arrays])
         return jax.device_get(_in_one_program(chunk, place.dtype, width))
 
     return fit_chunk

@@ -34,40 +34,49 @@ def penalised_score(score: Array, problem: Problem, params: Array) -> Array:
     return score if problem.penalty is None else score - problem.penalty @ params
 
 
-def dispersion(yardsticks: Yardsticks, problem: Problem) -> Array:
+def mean_curvature(yardsticks: Yardsticks, problem: Problem) -> Array:
+    """For each parameter, that of the argument through which it acts, per unit of weight."""
+    return (yardsticks.curvature / yardsticks.weight)[problem.model.layout.owner]
+
+
+def size(yardsticks: Yardsticks, problem: Problem, squares: Array, params: Array) -> Array:
+    """The terms of the linear predictors, squared and summed with the mean curvature."""
+    curvature = mean_curvature(yardsticks, problem)
+    total = (curvature * squares * problem.model.layout.is_coef) @ params**2
+    offset = yardsticks.offset_squares
+    return total if offset is None else total + curvature[0] * offset
+
+
+def dispersion(yardsticks: Yardsticks, problem: Problem, size: Array) -> Array:
     """The ratio of the scores' variance to the curvature, which is free of the units of y."""
     xp, model = namespace(yardsticks), problem.model
     curvature = xp.sum(yardsticks.curvature[: len(model.layout.parts)])
+    if yardsticks.score_squares is None:  # it is 1, unless the data hold less than that in all
+        return xp.minimum(xp.where(curvature > 0, curvature + size, 1), 1)
     ratio = yardsticks.score_squares / xp.where(curvature > 0, curvature, yardsticks.weight)
     return ratio if model.family.estimates_dispersion else xp.minimum(ratio, 1)
 
 
-def levels(yardsticks: Yardsticks, problem: Problem) -> Array:
-    """For each parameter, the information per unit of weight that it can be expected to have."""
-    xp, layout = namespace(yardsticks), problem.model.layout
-    count, curvature = len(layout.parts), yardsticks.curvature
+def evaluation(sums: Sums, problem: Problem, point: Point, squares: Array = None) -> Evaluation:
+    """With a basis, pass the columns' `squares`; the reference is then per unit of them."""
+    xp, yardsticks, layout = namespace(sums), sums.yardsticks, problem.model.layout
+    magnitude = size(
+        yardsticks, problem, sums.squares if squares is None else squares, point.params
+    )
+    unit = dispersion(yardsticks, problem, magnitude)
+
     # A bounded extra has no units on its free scale: a curvature below 1 is small.
-    least = dispersion(yardsticks, problem) * np.array((False,) * count + layout.bounded)
-    level = xp.maximum(curvature, least) / yardsticks.weight
+    least = unit / yardsticks.weight * layout.is_bounded
+    reference = xp.maximum(mean_curvature(yardsticks, problem), least)
     # Once every row is saturated, their mean curvature is no measure of what is usual.
-    total = xp.sum(curvature[:count]) + yardsticks.size
-    saturated = total < 1e-3 * yardsticks.weight / yardsticks.count
-    return xp.where(saturated | (level == 0), 1, level)[layout.owner]
-
-
-def evaluation(sums: Sums, problem: Problem, point: Point) -> Evaluation:
-    """With a basis, the caller must set the `reference`."""
-    xp, yardsticks = namespace(sums), sums.yardsticks
-    level = levels(yardsticks, problem)
-    reference, size = level, yardsticks.size
-    if sums.squares is not None:
+    total = xp.sum(yardsticks.curvature[: len(layout.parts)]) + magnitude
+    saturated = total < 1e-2 * yardsticks.weight / yardsticks.count
+    reference = xp.where(saturated | (reference == 0), 1, reference)
+    if squares is None:
         # A column that varies only in its last digits must not look well spread once centred.
-        rounding = (1e-9 * problem.model.shifts(level.dtype)) ** 2 * yardsticks.weight
-        reference = level * (sums.squares + rounding)
-        size += reference @ point.params**2
+        rounding = (1e-9 * problem.model.shifts(reference.dtype)) ** 2 * yardsticks.weight
+        reference *= sums.squares + rounding
         if problem.penalty is not None:
             reference += xp.diag(problem.penalty)
     sums = penalised(sums, problem, point)
-    return Evaluation(
-        sums.merit, sums.score, sums.information, reference, dispersion(yardsticks, problem), size
-    )
+    return Evaluation(sums.merit, sums.score, sums.information, reference, unit, magnitude)

@@ -98,6 +98,10 @@ class Layout:
     def is_coef(self) -> np.ndarray:
         return np.arange(self.size) < self.coef_count
 
+    @property
+    def is_bounded(self) -> np.ndarray:
+        return np.array((False,) * self.coef_count + self.bounded)
+
     def arrange(self, flat: Array) -> Array:
         """Values for all coefficients, along the last axis, as `Fit.coef` has them."""
         pieces = [flat[..., at] for at in self.slices]
@@ -128,6 +132,8 @@ class Choices:
     fisher: bool
     with_cov: bool
     keep_last: bool
+    scan: bool = False
+    """Whether the start is the maximum without the last column, which differs by fit."""
     thorough: bool = True
     """Without it, a fit that the quick route cannot settle ends as `Cause.UNSETTLED`."""
 

@@ -7,7 +7,7 @@ from jaxglm.fitting._objective import evaluation, limits, penalised_score
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._solution import Notes
 from jaxglm.fitting._start import Start
-from jaxglm.fitting._sums import Point, Sums, expected_sums, observed_sums, score_sum
+from jaxglm.fitting._sums import Point, Sums, expected_sums, null_sums, observed_sums, score_sum
 from jaxglm.fitting._sweep import Sweep
 from jaxglm.solver import Evaluation, Optimum, approach, invert, maximise, select
 
@@ -20,40 +20,55 @@ def sample_stride(sweep: Sweep, problem: Problem) -> int:
 
 def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
     xp, bounds = namespace(start), limits(problem)
+    params, iterations = start.params, xp.int32(0)
+    if problem.choices.fisher:
+        scored = maximise(_evaluator(sweep, problem, expected_sums), params, bounds)
+        params, iterations = scored.params, scored.iterations
+    elif problem.choices.scan:
+        null = _evaluator(sweep, problem, null_sums)(params)
+        params = _steer(sweep, problem, params, null, xp.isfinite(null.merit), params)
+    elif (stride := sample_stride(sweep, problem)) > 1:
+        # A sample's own error is sqrt(stride) standard errors in each parameter.
+        tol = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
+        evaluate = _evaluator(sweep, problem, observed_sums, stride)
+        sample = maximise(evaluate, params, bounds._replace(tol=tol, iterations=xp.int32(12)))
+        evaluated = sample.params - sample.direction
+        params = _steer(sweep, problem, evaluated, sample.point, sample.converged, params)
 
-    def evaluate(
-        params: Array, sums: Callable[..., Sums] = observed_sums, every: int = 1
-    ) -> Evaluation:
+    remaining = bounds._replace(iterations=bounds.iterations - iterations)
+    found = maximise(_evaluator(sweep, problem, observed_sums), params, remaining)
+    inverses = [invert(found.point.information)]
+    # A maximum at infinity also ends with a tiny step, but then some variance is enormous.
+    inflation = xp.diag(inverses[0]) * found.point.reference
+    settled = found.converged & xp.all(inflation < bounds.inflation)
+    if problem.choices.expected:
+        expected = _evaluator(sweep, problem, expected_sums)(found.params)
+        inverses.append(invert(expected.information))
+    notes = Notes.ordinary(found.params, settled, iterations + found.iterations, start.typical)
+    return Optimum(found.params, tuple(inverses), None, notes)
+
+
+def _evaluator(
+    sweep: Sweep, problem: Problem, sums: Callable[..., Sums], every: int = 1
+) -> Callable[[Array], Evaluation]:
+    def evaluate(params: Array) -> Evaluation:
         point = Point(params)
         return evaluation(sweep.add(sums, problem.model, point, every=every), problem, point)
 
-    params, iterations = start.params, xp.int32(0)
-    if problem.choices.fisher:
-        scored = maximise(lambda params: evaluate(params, expected_sums), params, bounds)
-        params, iterations = scored.params, scored.iterations
-    elif (stride := sample_stride(sweep, problem)) > 1:
-        # A sample's own error is sqrt(stride) standard errors in each parameter.
-        rough = bounds._replace(
-            tol=0 * bounds.tol + (stride * params.size) ** 0.5, iterations=xp.int32(12)
-        )
-        sample = maximise(lambda params: evaluate(params, every=stride), params, rough)
+    return evaluate
 
-        def score(params: Array) -> Array:
-            sums = sweep.add(score_sum, problem.model, Point(params), light=True)
-            return penalised_score(sums, problem, params)
 
-        target = bounds.tol**2 * sample.point.dispersion
-        inverse = invert(sample.point.information)
-        steered, arrived = approach(score, sample.params, inverse, target, sample.converged)
-        params = select(arrived, steered, params)
+def _steer(
+    sweep: Sweep, problem: Problem, params: Array, near: Evaluation, wanted: Array, otherwise: Array
+) -> Array:
+    """Approach the maximum by the score alone, given a cheap evaluation at nearby `params`."""
 
-    found = maximise(evaluate, params, bounds._replace(iterations=bounds.iterations - iterations))
-    inverses = [invert(found.point.information)]
-    # A maximum at infinity also ends with a tiny step, but then some variance is enormous.
-    settled = found.converged & xp.all(
-        xp.diag(inverses[0]) * found.point.reference < bounds.inflation
-    )
-    if problem.choices.expected:
-        inverses.append(invert(evaluate(found.params, expected_sums).information))
-    notes = Notes.ordinary(found.params, settled, iterations + found.iterations, start.typical)
-    return Optimum(found.params, tuple(inverses), None, notes)
+    def score(params: Array) -> Array:
+        score = sweep.add(score_sum, problem.model, Point(params), light=True)
+        return penalised_score(score, problem, params)
+
+    inverse, target = invert(near.information), problem.tol**2 * near.dispersion
+    if problem.choices.scan:  # aim well beyond, since one member short of it costs all a sweep
+        target /= 1000
+    steered, helped = approach(score, params + inverse @ near.score, inverse, target, wanted)
+    return select(helped, steered, otherwise)

@@ -9,7 +9,6 @@ import numpy as np
 from jaxglm._arrays import Array
 from jaxglm.fitting._place import compiled
 from jaxglm.fitting._problem import Model, Problem, Rows
-from jaxglm.fitting._sums import sum_rows
 from jaxglm.fitting._sweep import Sweep
 
 
@@ -36,7 +35,7 @@ def _moments(rows: Rows) -> _Moments:
     offset = 0 if rows.offset is None else rows.offset
     columns = [design.first_column for design in rows.designs]
     terms = _Moments(1, rows.response, [(x, x * x, x * offset) for x in columns])
-    return sum_rows(jax.tree.map(lambda term: rows.weight * term, terms), rows.active)
+    return jax.tree.map(lambda term: jnp.sum(jnp.where(rows.active, rows.weight * term, 0)), terms)
 
 
 @compiled

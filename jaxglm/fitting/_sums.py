@@ -31,9 +31,9 @@ class Yardsticks(NamedTuple):
     weight: Array
     curvature: Array
     """For each of the D arguments, the sum of the absolute second derivatives."""
-    score_squares: Array
-    size: Array
-    """The sum of curvature times eta squared."""
+    score_squares: Array | None
+    """Only where the family does not fix the scale of its log-likelihood."""
+    offset_squares: Array | None
 
 
 class Sums(NamedTuple):
@@ -45,21 +45,10 @@ class Sums(NamedTuple):
     """Each column's weighted sum of squares, unless there is a basis."""
 
 
-def sum_rows(terms: Terms, active: Array) -> Terms:
-    """Each leaf's sum over the active rows, in one pass where `jnp.sum` would take two each."""
-    leaves, structure = jax.tree.flatten(terms)
-    lines = [line for leaf in leaves for line in jnp.atleast_2d(jnp.where(active, leaf, 0))]
-    zeros = [jnp.zeros((), lines[0].dtype)] * len(lines)
-    sums = iter(jax.lax.reduce(lines, zeros, lambda a, b: list(map(jnp.add, a, b)), [0]))
-    return structure.unflatten(
-        next(sums) if leaf.ndim == 1 else jnp.stack([next(sums) for _ in leaf]) for leaf in leaves
-    )
-
-
 class Block:
     """Some rows at a point: the map from the parameters to the rows' D arguments, and back."""
 
-    def __init__(self, rows: Rows, model: Model, point: Point) -> None:
+    def __init__(self, rows: Rows, model: Model, point: Point, idle_panels: int = 0) -> None:
         self.layout, self.point, self.active = model.layout, point, rows.active
         designs = list(rows.designs)
         if model.centres is not None:
@@ -71,7 +60,7 @@ class Block:
             self.finite_x = jnp.stack(finite).all(axis=0)
         self.designs = self.layout.per_predictor(tuple(designs))
         eta = [
-            d.times(point.params[at])
+            d.times(point.params[at], idle_panels)
             for d, at in zip(self.designs, self.layout.slices, strict=True)
         ]
         if rows.offset is not None:
@@ -129,20 +118,16 @@ def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
     score, information = (jnp.where(jnp.isfinite(term), term, 0) for term in derivatives)
     count, weight = len(block.designs), block.weight
     curvature = jnp.abs(jnp.stack([information[d, d] for d in range(len(score))]))
-    eta = block.counted(jnp.stack(block.each.eta))
-    merit, yardsticks = sum_rows(
-        (
-            jnp.where(block.invalid(), jnp.nan, value),
-            Yardsticks(
-                count=jnp.ones_like(weight),
-                weight=weight,
-                curvature=curvature,
-                score_squares=sum(score[:count] ** 2),
-                size=sum(curvature[:count] * eta**2),
-            ),
-        ),
-        block.active,
+    offset = block.each.rows.offset
+    yardsticks = Yardsticks(
+        count=block.active.astype(weight.dtype),
+        weight=weight,
+        curvature=curvature,
+        score_squares=None if block.shared.family.unit_scale else sum(score[:count] ** 2),
+        offset_squares=None if offset is None else block.counted(weight * offset**2),
     )
+    merit = jnp.sum(jnp.where(block.invalid(), jnp.nan, value))
+    yardsticks = jax.tree.map(lambda term: term.sum(axis=-1), yardsticks)
     squares = None
     if block.point.basis is None:
         own = [design.weighted_squares(weight) for design in block.designs]
@@ -156,6 +141,11 @@ def observed_sums(rows: Rows, model: Model, point: Point) -> Sums:
 
 def expected_sums(rows: Rows, model: Model, point: Point) -> Sums:
     return _sums(Block(rows, model, point), _terms.fisher_order)
+
+
+def null_sums(rows: Rows, model: Model, point: Point) -> Sums:
+    """`observed_sums` where the last panel's coefficients are zero. A scan shares most of it."""
+    return _sums(Block(rows, model, point, idle_panels=1), _terms.second_order)
 
 
 def merit_sums(rows: Rows, model: Model, point: Point) -> tuple[Array, Yardsticks]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.fitting._objective import dispersion, evaluation, limits
+from jaxglm.fitting._objective import dispersion, evaluation, limits, mean_curvature, size
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._solution import Notes, code
 from jaxglm.fitting._start import Start
@@ -47,17 +47,16 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
 
     # The solver's coordinates are orthonormal, and scaled to the information at the anchor.
     yardsticks = anchor.yardsticks
-    level = (yardsticks.curvature / yardsticks.weight)[layout.owner]
-    bounded = np.array((False,) * layout.coef_count + layout.bounded)
-    level = xp.where(bounded | ~(level > 0), 1, level)
+    level = mean_curvature(yardsticks, problem)
+    level = xp.where(layout.is_bounded | ~(level > 0), 1, level)
     axes, first_try = _scaled_axes(problem, surveyed, level, surveyed.last - anchor.coordinates)
-    centre = surveyed.basis @ anchor.coordinates
+    centre, squares = surveyed.basis @ anchor.coordinates, surveyed.norms**2
 
     def objective(
         at: Array, basis: Array, strength: Array, sums: Callable[..., Sums] = observed_sums
     ) -> Evaluation:
         point = Point(centre + axes @ at, axes @ basis, barrier._replace(strength=strength))
-        found = evaluation(sweep.add(sums, problem.model, point), problem, point)
+        found = evaluation(sweep.add(sums, problem.model, point), problem, point, squares)
         # An aliased column gets a parameter that moves nothing and is held at zero.
         idle = basis * surveyed.aliased[:, None]
         return found._replace(
@@ -65,14 +64,14 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
             score=found.score - at @ idle,
             information=found.information + idle.T @ idle,
             reference=xp.where(surveyed.aliased, 1, found.reference / level),
-            size=found.size + (found.reference * surveyed.norms**2) @ point.params**2,
         )
 
+    magnitude = size(yardsticks, problem, squares, centre)
     origin = Origin(
-        dispersion=dispersion(yardsticks, problem),
-        size=yardsticks.size,
+        dispersion=dispersion(yardsticks, problem, magnitude),
+        size=magnitude,
         one_row=xp.max(level[: layout.coef_count]) * yardsticks.weight / yardsticks.count,
-        may_escape=~bounded,
+        may_escape=~layout.is_bounded,
     )
     budget = problem.max_iter - quick.notes.iterations
     bounds = limits(problem)._replace(iterations=xp.where(usable, budget, 0))
@@ -102,20 +101,22 @@ def _find_anchor(sweep: Sweep, problem: Problem, start: Start, surveyed: Survey)
     candidates = xp.concatenate([start.levels[:1], xp.asarray(_LEVELS, dtype)])
     others = xp.concatenate([start.levels, start.params[layout.coef_count :]])[layout.owner]
 
+    def evaluate(index: Array) -> _Anchor:
+        levels = xp.where(in_first, candidates[index], others)
+        coordinates = levels * surveyed.ones - surveyed.offset
+        point = Point(surveyed.basis @ coordinates)
+        return _Anchor(coordinates, *sweep.add(merit_sums, problem.model, point, light=True))
+
     def try_next(state: tuple[Array, _Anchor]) -> tuple[Array, _Anchor]:
         index, best = state
-        coordinates = (
-            xp.where(in_first, candidates[index], others) * surveyed.ones - surveyed.offset
-        )
-        point = Point(surveyed.basis @ coordinates)
-        merit, yardsticks = sweep.add(merit_sums, problem.model, point, light=True)
-        better = xp.isfinite(merit) & (merit > best.merit)
-        following = xp.where(better & (index == 0), candidates.size, index + 1).astype(xp.int32)
-        return following, select(better, _Anchor(coordinates, merit, yardsticks), best)
+        tried = evaluate(index)
+        return index + 1, select(xp.isfinite(tried.merit) & (tried.merit > best.merit), tried, best)
 
-    one = xp.ones((), dtype)
-    blank = Yardsticks(one, one, xp.ones(layout.owner[-1] + 1, dtype), one, one)
-    state = xp.int32(0), _Anchor(xp.zeros_like(start.params), -xp.inf * one, blank)
+    # The first candidate is tried outside the loop, to give its state a shape.
+    coordinates, merit, yardsticks = evaluate(xp.int32(0))
+    found = xp.isfinite(merit)
+    best = _Anchor(coordinates, xp.where(found, merit, -xp.inf), yardsticks)
+    state = code(found, candidates.size, 1), best
     return loop(lambda s: (s[0] < candidates.size) & ~surveyed.invalid, try_next, state)[1]
 
 

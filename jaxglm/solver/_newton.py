@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.solver._drivers import loop, rarely, select
+from jaxglm.solver._drivers import rarely, select, uneven_loop
 from jaxglm.solver._linalg import absolute_spectrum, identity_like, solve_definite
 
 _SHORTEST_STEP = 1e-12
@@ -114,7 +114,7 @@ def maximise(
         within = (state.iterations < limits.iterations) & (state.evaluations < limits.evaluations)
         return ~state.converged & ~state.stuck & (within | (state.evaluations == 0))
 
-    state = loop(running, lambda s: step(s, evaluate(s.trial), limits, predicted), init(params))
+    state = uneven_loop(running, lambda s: step(s, evaluate(s.trial), limits, predicted), init(params))
     return state._replace(params=select(state.converged, state.trial, state.params))
 
 
