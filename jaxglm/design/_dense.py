@@ -9,7 +9,7 @@ import numpy as np
 from jaxglm._arrays import Array, Node, namespace, stop_gradient
 from jaxglm.design._gram import weighted_product
 
-_CENTRE_SAMPLE = 256
+_CENTRE_SAMPLE = 64
 
 
 class Dense(Node):
@@ -80,17 +80,18 @@ class Dense(Node):
         panels = tuple(jnp.where(m, panel, 0) for m, panel in zip(masks, self.panels, strict=True))
         return self.replace(panels=panels), jnp.stack([m.all(axis=1) for m in masks]).all(axis=0)
 
-    def centres(self, cast: Callable[[Array], Array]) -> tuple[Array, ...]:
+    def centres(self, active: Array | None, cast: Callable[[Array], Array]) -> tuple[Array, ...]:
         """For each panel, the multiples of the first column that are worth taking off its columns.
 
         With an intercept first, that centres them. Any multiples give the same model, so a few
         rows are enough. A column is left alone unless it lies far from zero for its spread, which
-        keeps exact zeros, and keeps a stray value in a row of weight zero from doing harm.
+        keeps exact zeros, and keeps a stray value from doing harm. Only `active` rows are used.
         """
         xp = namespace(self)
         every = max(1, self.panels[0].shape[0] // _CENTRE_SAMPLE)
         panels = [stop_gradient(cast(panel[::every])) for panel in self.panels]
-        sample = self.replace(panels=[xp.where(xp.isfinite(p), p, 0) for p in panels])
+        kept = True if active is None else active[::every, None]
+        sample = self.replace(panels=[xp.where(xp.isfinite(p) & kept, p, 0) for p in panels])
         first, centres = sample.first_column, []
         for index, panel in enumerate(sample.panels):
             centre = first @ panel / (first @ first)

@@ -129,7 +129,9 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
     )
     model = Model(family, layout)
     if inputs.choices.thorough:  # a brief try does without, and hands over if it must
-        centres = tuple(design.centres(place.cast) for design in rows.designs)
+        # Weights may differ within a batch, and centres that did too would make a shared X batched.
+        active = None if place.traced else rows.active
+        centres = tuple(design.centres(active, place.cast) for design in rows.designs)
         # Subtracting zeros would cost a light sweep as much as its own work.
         if not place.on_host or any(map(np.any, jax.tree.leaves(centres))):
             model = model._replace(centres=centres)

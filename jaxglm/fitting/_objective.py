@@ -11,10 +11,8 @@ from jaxglm.solver import Evaluation, Limits
 def limits(problem: Problem) -> Limits:
     """An inflation costs as many digits of the covariance, so beyond this a basis is needed."""
     inflation = np.finfo(problem.tol.dtype).eps ** 0.4
-    # With no second route in this program, it is better to hand over early than to hold up a batch.
-    evaluations = np.int32(50 if problem.choices.thorough else 12)
     return Limits(
-        problem.tol, problem.max_iter, evaluations, 1 / inflation, problem.model.family.canonical
+        problem.tol, problem.max_iter, np.int32(50), 1 / inflation, problem.model.family.canonical
     )
 
 
