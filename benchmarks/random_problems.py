@@ -53,7 +53,9 @@ DEVIANCES = {
     "inversegaussian": lambda y, mu: (y / mu - 1) ** 2 / y,
 }
 FAMILIES = dict(
-    zip(DEVIANCES, (jg.Gaussian, jg.Binomial, jg.Poisson, jg.Gamma, jg.InverseGaussian), strict=True)
+    zip(
+        DEVIANCES, (jg.Gaussian, jg.Binomial, jg.Poisson, jg.Gamma, jg.InverseGaussian), strict=True
+    )
 )
 CONCAVE = {
     "gaussian": {"identity"},

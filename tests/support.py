@@ -12,7 +12,11 @@ import jaxglm as jg
 
 # Mean, its slope in eta, and the variance function.
 MODELS = {
-    "logit": (special.expit, lambda eta: special.expit(eta) * special.expit(-eta), lambda m: m * (1 - m)),
+    "logit": (
+        special.expit,
+        lambda eta: special.expit(eta) * special.expit(-eta),
+        lambda m: m * (1 - m),
+    ),
     "poisson": (np.exp, np.exp, lambda m: m),
     "gaussian": (lambda eta: eta, np.ones_like, np.ones_like),
 }

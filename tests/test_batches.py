@@ -61,13 +61,23 @@ def test_own_designs_of_unequal_size():
     fits = jg.fit_many(designs * kept[..., None], Y[:3] * kept, "gaussian", weights=kept)
     assert_same(fits.df_resid, sizes - 4)
     for index, size in enumerate(sizes):
-        assert_matches(member(fits, index), irls("gaussian", designs[index, :size], Y[index, :size]))
+        assert_matches(
+            member(fits, index), irls("gaussian", designs[index, :size], Y[index, :size])
+        )
 
 
 def test_batched_strength_extra_and_start():
-    strengths, scales, starts = np.array([0, 0.1, 5]), np.array([1, 2, 0.5]), RNG.normal(size=(3, 4))
-    family = jg.Family(lambda y, mu, k: k * (y * jnp.log(mu) - mu), "log", extra={"k": jg.batched(scales)})
-    fits = jg.fit_many(X, Y[0], family, penalty=jg.Ridge(jg.batched(strengths)), start=jg.batched(0.1 * starts))
+    strengths, scales, starts = (
+        np.array([0, 0.1, 5]),
+        np.array([1, 2, 0.5]),
+        RNG.normal(size=(3, 4)),
+    )
+    family = jg.Family(
+        lambda y, mu, k: k * (y * jnp.log(mu) - mu), "log", extra={"k": jg.batched(scales)}
+    )
+    fits = jg.fit_many(
+        X, Y[0], family, penalty=jg.Ridge(jg.batched(strengths)), start=jg.batched(0.1 * starts)
+    )
     assert_same(fits.extra["k"], scales)
     for index, (strength, scale) in enumerate(zip(strengths, scales, strict=True)):
         penalty = 60 * strength * np.diag([0, 1, 1, 1])
@@ -83,7 +93,9 @@ def test_scan_from_a_memory_map(tmp_path):
     fits = jg.fit_many(X[:, 1:], y, "binomial", intercept=True, varying=varying)
     assert np.isnan(fits.coef[4, -1])
     for index in (0, 3, 8):
-        assert_matches(member(fits, index), irls("logit", np.column_stack([X, genotypes[index]]), y))
+        assert_matches(
+            member(fits, index), irls("logit", np.column_stack([X, genotypes[index]]), y)
+        )
 
 
 def test_many_chunks_inside_and_outside_jit(x64):
@@ -97,7 +109,9 @@ def test_many_chunks_inside_and_outside_jit(x64):
 
 def test_vmap_over_other_arguments(x64):
     weights, strengths = RNG.uniform(size=(3, 60)), np.array([0.01, 0.1, 1])
-    fits = jax.vmap(lambda w, s: jg.fit(X, Y[0], "poisson", weights=w, penalty=jg.Ridge(s)))(weights, strengths)
+    fits = jax.vmap(lambda w, s: jg.fit(X, Y[0], "poisson", weights=w, penalty=jg.Ridge(s)))(
+        weights, strengths
+    )
     for index, (w, strength) in enumerate(zip(weights, strengths, strict=True)):
         penalty = w.sum() * strength * np.diag([0, 1, 1, 1])
         assert_matches(member(fits, index), irls("poisson", X, Y[0], w, penalty=penalty))
@@ -116,7 +130,10 @@ def test_wide_members():
         (lambda: jg.fit_many(X, Y, "poisson", weights=np.ones((3, 60))), "leading axis"),
         (lambda: jg.fit_many(X, Y.T, "poisson"), "60 rows"),
         (lambda: jg.fit_many(X, Y[0], "poisson", varying=Y.T), r"\(batch, 60\)"),
-        (lambda: jg.fit(X, Y[0], "poisson", penalty=jg.Ridge(jg.batched([1, 2, 3, 4]))), "fit_many"),
+        (
+            lambda: jg.fit(X, Y[0], "poisson", penalty=jg.Ridge(jg.batched([1, 2, 3, 4]))),
+            "fit_many",
+        ),
     ],
 )
 def test_misshapen_batches(call, message):

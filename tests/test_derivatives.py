@@ -21,7 +21,9 @@ def weibull(y, mu, shape):
 
 
 def network(weights):
-    return jg.Link(inverse=lambda eta: jax.nn.sigmoid(eta + jnp.tanh(eta * weights[0]) @ weights[1]))
+    return jg.Link(
+        inverse=lambda eta: jax.nn.sigmoid(eta + jnp.tanh(eta * weights[0]) @ weights[1])
+    )
 
 
 # The family as a function of a differentiable value, that value, and a response.
@@ -30,9 +32,17 @@ CASES = {
     "poisson": (lambda _: jg.Poisson(), 0.0, COUNTS + 0.5),
     "gamma-log": (lambda _: jg.Gamma("log"), 0.0, POSITIVE),
     "gaussian-power": (lambda power: jg.Gaussian(jg.power_link(power)), 0.7, POSITIVE),
-    "estimated-extra": (lambda start: jg.Family(weibull, "log", extra={"shape": jg.positive(start)}), 1.0, POSITIVE),
+    "estimated-extra": (
+        lambda start: jg.Family(weibull, "log", extra={"shape": jg.positive(start)}),
+        1.0,
+        POSITIVE,
+    ),
     "fixed-extra": (lambda shape: jg.Family(weibull, "log", extra={"shape": shape}), 1.5, POSITIVE),
-    "network-link": (lambda w: jg.Binomial(network(w)), 0.3 * RNG.normal(size=(2, 3)), 0.1 + 0.8 * BINARY),
+    "network-link": (
+        lambda w: jg.Binomial(network(w)),
+        0.3 * RNG.normal(size=(2, 3)),
+        0.1 + 0.8 * BINARY,
+    ),
 }
 
 
@@ -50,7 +60,16 @@ def results_along_a_line(name):
         fit = jg.fit(X[:, 1:], y, family(value), intercept=True, tol=1e-10, **options)
         deviance = fit.deviance if fit.family.has_deviance else 0.0
         predicted = fit.predict(X[:3, 1:], offset=offset[:3])
-        numbers = fit.coef, fit.se, fit.cov, fit.extra, fit.extra_se, fit.loglik, deviance, predicted
+        numbers = (
+            fit.coef,
+            fit.se,
+            fit.cov,
+            fit.extra,
+            fit.extra_se,
+            fit.loglik,
+            deviance,
+            predicted,
+        )
         return ravel_pytree(numbers)[0]
 
     return results
@@ -93,7 +112,9 @@ COMPOSITIONS = {
     "grad of scan": jax.grad(lambda Y: jax.lax.scan(lambda s, y: (s + slope(y), None), 0.0, Y)[0]),
     "scan of grad": lambda Y: jax.lax.map(jax.grad(slope), Y),
     "grad of fit_many": jax.grad(lambda Y: jg.fit_many(X, Y, "poisson").coef[:, 1].sum()),
-    "jit of vmap of vmap of grad": lambda Y: jax.jit(jax.vmap(jax.vmap(jax.grad(slope))))(Y[:, None])[:, 0],
+    "jit of vmap of vmap of grad": lambda Y: jax.jit(jax.vmap(jax.vmap(jax.grad(slope))))(
+        Y[:, None]
+    )[:, 0],
 }
 
 
@@ -113,7 +134,10 @@ def test_finite_beside_unusable_rows_and_aliased_columns():
     assert all(np.isfinite(gradient).all() for gradient in gradients)
     assert_same(gradients[1][0], np.r_[0, 0, 0, exact_slope_gradient(X[3:], y[3:])])
     # The third row is usable, so its weight has the one-sided derivative.
-    nudged = irls("poisson", X[2:], y[2:], np.r_[1e-7, weights[3:]])[0] - irls("poisson", X[3:], y[3:])[0]
+    nudged = (
+        irls("poisson", X[2:], y[2:], np.r_[1e-7, weights[3:]])[0]
+        - irls("poisson", X[3:], y[3:])[0]
+    )
     assert_same(gradients[2][0, 2], nudged[1] / 1e-7, 1e-5)
 
 

@@ -15,7 +15,9 @@ _jitted = jax.jit(jg.fit)
 def fit32(request):
     def run(X, y, family):
         with quietly():
-            return (jg.fit if request.param == "eager" else _jitted)(jnp.asarray(X), jnp.asarray(y), family)
+            return (jg.fit if request.param == "eager" else _jitted)(
+                jnp.asarray(X), jnp.asarray(y), family
+            )
 
     return run
 

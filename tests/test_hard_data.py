@@ -35,7 +35,10 @@ class TestSeparation:
         assert_same(fit.deviance, jg.fit(X[rest, :3], y[rest], FAMILIES[model]).deviance)
         predicted = fit.predict(X, offset=0)
         assert np.all(predicted[~rest] == value)
-        assert_same(special.logit(predicted[rest]) if value else np.log(predicted[rest]), X[rest, :3] @ expected[0])
+        assert_same(
+            special.logit(predicted[rest]) if value else np.log(predicted[rest]),
+            X[rest, :3] @ expected[0],
+        )
 
     def test_reference_level_keeps_estimable_contrasts(self, route):
         X, y = with_groups("poisson")
@@ -78,7 +81,10 @@ class TestSeparation:
         assert "Separation" in model.summary()
 
     def test_no_alarm_for_a_saturated_table(self, route):
-        X, y = np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 1, 1.0]]), np.array([3, 8, 1, 20.0])
+        X, y = (
+            np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 1, 1.0]]),
+            np.array([3, 8, 1, 20.0]),
+        )
         fit = route(X, y, jg.Poisson())
         assert fit.status == Status.CONVERGED
         assert_same(X @ fit.coef, np.log(y))
@@ -164,18 +170,27 @@ class TestScale:
     @pytest.mark.parametrize("factor", [1e-12, 1e12])
     def test_scaled_response(self, route, factor):
         X, y = simulate("gaussian")
-        assert_matches(route(X, y * factor, jg.Gaussian()), factor * np.array(irls("gaussian", X, y)))
+        assert_matches(
+            route(X, y * factor, jg.Gaussian()), factor * np.array(irls("gaussian", X, y))
+        )
 
     @pytest.mark.parametrize("factor", [1e-12, 1e12])
     @pytest.mark.parametrize(
         ("family", "power"),
-        [(jg.Gamma(), -1), (jg.Gamma("identity"), 1), (jg.Gaussian("log"), 0), (jg.QuasiPoisson(), 0)],
+        [
+            (jg.Gamma(), -1),
+            (jg.Gamma("identity"), 1),
+            (jg.Gaussian("log"), 0),
+            (jg.QuasiPoisson(), 0),
+        ],
         ids=repr,
     )
     def test_scaled_positive_response(self, family, power, factor):
         X, y = simulate("poisson")
         plain, scaled = (jg.fit(X, (y + 1) * k, family) for k in (1, factor))
-        assert_matches(scaled, (plain.coef[1:] * factor**power, plain.se[1:] * factor**power), slice(1, None))
+        assert_matches(
+            scaled, (plain.coef[1:] * factor**power, plain.se[1:] * factor**power), slice(1, None)
+        )
 
     @pytest.mark.parametrize("small_group", [1e9, 2.0])
     def test_counts_near_a_billion(self, route, small_group):
@@ -211,7 +226,10 @@ class TestEdges:
         with pytest.warns(jg.FitWarning, match=r"edge.*coef\[0\]"):
             fit = jg.fit(X, y, jg.Poisson("identity"))
         best = optimize.minimize(
-            lambda b: special.kl_div(y, X @ b).sum(), [1, 1], bounds=[(0, None), (1e-3, None)], tol=1e-14
+            lambda b: special.kl_div(y, X @ b).sum(),
+            [1, 1],
+            bounds=[(0, None), (1e-3, None)],
+            tol=1e-14,
         )
         assert fit.status == Status.BOUNDARY
         assert_same(fit.coef, best.x, 1e-6, 1e-8)
@@ -248,10 +266,16 @@ LAPSING = jg.Binomial(
     )
 )
 BY_HAND = {
-    "probit": (jg.Binomial(jg.Link(inverse=lambda eta: 0.5 + 0.5 * jax.lax.erf(eta / 2**0.5))), "probit"),
+    "probit": (
+        jg.Binomial(jg.Link(inverse=lambda eta: 0.5 + 0.5 * jax.lax.erf(eta / 2**0.5))),
+        "probit",
+    ),
     "logit": (jg.Binomial(jg.Link(inverse=lambda eta: jnp.exp(eta) / (1 + jnp.exp(eta)))), "logit"),
     "cloglog": (jg.Binomial(jg.Link(inverse=lambda eta: 1 - jnp.exp(-jnp.exp(eta)))), "cloglog"),
-    "family": (jg.Family(lambda y, mu: y * jnp.log(mu) + (1 - y) * jnp.log(1 - mu), "logit"), "logit"),
+    "family": (
+        jg.Family(lambda y, mu: y * jnp.log(mu) + (1 - y) * jnp.log(1 - mu), "logit"),
+        "logit",
+    ),
 }
 
 
@@ -272,7 +296,9 @@ def test_hand_written_functions_that_saturate(name):
     assert_same(fit.coef, built_in.coef)
 
 
-@pytest.mark.parametrize(("model", "far"), [("logit", 5), ("logit", -300), ("poisson", 50), ("poisson", 1e4)])
+@pytest.mark.parametrize(
+    ("model", "far"), [("logit", 5), ("logit", -300), ("poisson", 50), ("poisson", 1e4)]
+)
 def test_start_far_off(model, far):
     X, y = simulate(model, p=1)
     assert_matches(jg.fit(X, y, FAMILIES[model], start=[far]), irls(model, X, y))
@@ -295,7 +321,10 @@ class TestWeights:
         weights = 1.0 * (np.arange(60) > 2)
         expected = irls("gaussian", X[3:], y[3:])
         X[0, 1], y[1], X[2, 0] = np.inf, np.nan, np.nan
-        for fit in (jg.fit(X, y, "gaussian", weights=weights), jg.fit(X, y, "gaussian", freq_weights=weights)):
+        for fit in (
+            jg.fit(X, y, "gaussian", weights=weights),
+            jg.fit(X, y, "gaussian", freq_weights=weights),
+        ):
             assert (fit.nobs, fit.df_resid) == (57, 53)
             assert_matches(fit, expected)
 
@@ -333,7 +362,16 @@ class TestWeights:
         lambda X, y: (X.tolist(), y.tolist()),
         lambda X, y: (X.astype(np.float32), y.astype(">f8")),
     ],
-    ids=["column", "integer", "boolean", "fortran", "strided", "read-only", "lists", "other floats"],
+    ids=[
+        "column",
+        "integer",
+        "boolean",
+        "fortran",
+        "strided",
+        "read-only",
+        "lists",
+        "other floats",
+    ],
 )
 def test_forms_of_arrays(form):
     X, y = simulate("logit")

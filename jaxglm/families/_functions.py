@@ -5,6 +5,7 @@ that the function closes over has changed. So a user's function is traced anew f
 arrays that it closes over become pytree leaves, and the operations become the key.
 """
 
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Self
@@ -77,7 +78,8 @@ class RowFunction(Node):
             )
         # A NumPy constant is copied, since its owner may write to it later.
         constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
-        return self.replace(function=_Trace(closed), names=tuple(named), constants=constants)
+        trace = _Trace(closed, constants)
+        return self.replace(function=trace, names=tuple(named), constants=constants)
 
     def _pick(self, values: Values) -> dict[str, Array]:
         for name in self.required:
@@ -92,22 +94,34 @@ class RowFunction(Node):
 class _Trace:
     """A jaxpr that equals any other with the same operations."""
 
-    def __init__(self, closed: core.ClosedJaxpr) -> None:
-        self.jaxpr = closed.jaxpr
-        self.dtypes = [aval.dtype for aval in closed.in_avals]
-        self.key = _fingerprint(self.jaxpr, with_constants=False)
-        if _has_derivative_rule(self.jaxpr):
+    def __init__(self, closed: core.ClosedJaxpr, constants: list[Array]) -> None:
+        def run(constants: list[Array], *inputs: Array) -> list[Array]:
+            return jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
+
+        def derivative(constants: list[Array], *inputs: Array) -> Any:
+            return jax.jvp(functools.partial(run, constants), inputs, inputs)
+
+        inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.in_avals]
+        self.dtype = inputs[0].dtype
+        # Traced again with the constants as arguments: while anything holds JAX's float64 form of
+        # a NumPy array, its owner's float32 programs are handed that form too, and fail.
+        self.closed = jax.make_jaxpr(run)(constants, *inputs) if constants else closed
+        self.key = _fingerprint(self.closed)
+        if _has_derivative_rule(closed.jaxpr):
             # A derivative rule is Python code until it is used, and may hide values of its own.
-            self.key = (self.key, _fingerprint(_trace_derivative(closed)))
+            self.key = (self.key, _fingerprint(jax.make_jaxpr(derivative)(constants, *inputs)))
         self.hash = hash(self.key)
 
     def __call__(
         self, constants: list[Array], arguments: tuple[Array, ...], named: Values
     ) -> Array:
-        flat = jax.tree.leaves((arguments, named))
-        inputs = [jnp.asarray(x, dtype) for x, dtype in zip(flat, self.dtypes, strict=True)]
-        (result,) = jax.core.eval_jaxpr(self.jaxpr, constants, *inputs)
-        return jnp.asarray(result, self.dtypes[0])
+        # A float64 fit may be asked to predict inside a float32 program.
+        with jax.enable_x64(jax.config.jax_enable_x64 or self.dtype == np.float64):
+            pairs = zip(
+                jax.tree.leaves((constants, arguments, named)), self.closed.in_avals, strict=True
+            )
+            (result,) = core.jaxpr_as_fun(self.closed)(*(jnp.asarray(x, a.dtype) for x, a in pairs))
+            return jnp.asarray(result, jnp.result_type(arguments[0]))
 
     def __hash__(self) -> int:
         return self.hash
@@ -121,15 +135,7 @@ def _has_derivative_rule(jaxpr: core.Jaxpr) -> bool:
     return here or any(map(_has_derivative_rule, core.subjaxprs(jaxpr)))
 
 
-def _trace_derivative(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
-    def derivative(constants: list[Array], inputs: list[Array]) -> Any:
-        return jax.jvp(lambda *x: jax.core.eval_jaxpr(closed.jaxpr, constants, *x), inputs, inputs)
-
-    inputs = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in closed.in_avals]
-    return jax.make_jaxpr(derivative)(list(closed.consts), inputs)
-
-
-def _fingerprint(item: Any, with_constants: bool = True) -> Hashable:
+def _fingerprint(item: Any) -> Hashable:
     """Everything that decides what a jaxpr computes, with the values of nested constants."""
     if isinstance(item, tuple | list):
         return tuple(_fingerprint(part) for part in item)
@@ -156,5 +162,5 @@ def _fingerprint(item: Any, with_constants: bool = True) -> Hashable:
         tuple(map(name, (*jaxpr.constvars, *jaxpr.invars))),
         tuple(map(equation, jaxpr.eqns)),
         tuple(map(name, jaxpr.outvars)),
-        _fingerprint(getattr(item, "consts", ())) if with_constants else (),
+        _fingerprint(getattr(item, "consts", ())),
     )

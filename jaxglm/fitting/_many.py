@@ -22,7 +22,7 @@ from jaxglm.fitting._place import CORES, Place
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._status import Status
 
-_CPU_CHUNK = 2**19
+_CPU_CHUNK = 2**18
 _GPU_CHUNK = 2**27
 """Numbers in a chunk's per-row arrays."""
 

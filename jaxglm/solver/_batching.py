@@ -18,7 +18,9 @@ _CPU_LANES = 128
 _GPU_GROUP = 1024
 
 
-def gathering_cond(needed: Array, function: Callable[..., State], arguments: Any, otherwise: State) -> State:
+def gathering_cond(
+    needed: Array, function: Callable[..., State], arguments: Any, otherwise: State
+) -> State:
     """`function(*arguments)` if `needed`. `function` must not close over JAX values."""
     function = jax.jit(function)  # so that the rule shares the trace
 
@@ -60,7 +62,9 @@ def refilling_loop(
 
     def plain(constants: Any, state: State) -> State:
         return jax.lax.while_loop(
-            lambda state: running_(constants[0], state), lambda state: body_(constants[1], state), state
+            lambda state: running_(constants[0], state),
+            lambda state: body_(constants[1], state),
+            state,
         )
 
     loop = jax.custom_batching.custom_vmap(plain)
@@ -106,14 +110,18 @@ def _without_closure(function: Callable[[Any], Any], example: Any) -> tuple[Any,
     jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
 
     def explicit(constants: list[Array], argument: Any) -> Any:
-        return structure.unflatten(jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument)))
+        return structure.unflatten(
+            jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument))
+        )
 
     return explicit, list(closed.consts)
 
 
 def _for_everyone(tree: State, batched: Any, size: int) -> State:
     return jax.tree.map(
-        lambda has_axis, x: x if has_axis else jnp.broadcast_to(x, (size, *jnp.shape(x))), batched, tree
+        lambda has_axis, x: x if has_axis else jnp.broadcast_to(x, (size, *jnp.shape(x))),
+        batched,
+        tree,
     )
 
 

@@ -38,7 +38,9 @@ def uneven_loop(
     return (loop if namespace(state) is np else refilling_loop)(running, body, state)
 
 
-def rarely(needed: Array, function: Callable[..., State], arguments: Any, otherwise: State) -> State:
+def rarely(
+    needed: Array, function: Callable[..., State], arguments: Any, otherwise: State
+) -> State:
     """`function(*arguments)` if `needed`. `function` must not close over JAX values."""
     if isinstance(needed, jax.Array):
         return gathering_cond(needed, function, arguments, otherwise)

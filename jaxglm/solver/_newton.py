@@ -114,7 +114,9 @@ def maximise(
         within = (state.iterations < limits.iterations) & (state.evaluations < limits.evaluations)
         return ~state.converged & ~state.stuck & (within | (state.evaluations == 0))
 
-    state = uneven_loop(running, lambda s: step(s, evaluate(s.trial), limits, predicted), init(params))
+    state = uneven_loop(
+        running, lambda s: step(s, evaluate(s.trial), limits, predicted), init(params)
+    )
     return state._replace(params=select(state.converged, state.trial, state.params))
 
 
