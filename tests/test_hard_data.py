@@ -214,7 +214,7 @@ class TestEdges:
         X, y = with_groups("logit")
         X[:, 1], y[GROUP == 0] = 0, 1
         fit = route(X, y, jg.Binomial("log"))
-        risks = np.array([y[GROUP == g].mean() for g in (1, 2)])
+        risks = np.array([y[g == GROUP].mean() for g in (1, 2)])
         assert fit.status == Status.BOUNDARY
         assert fit.converged
         assert_same(fit.coef, [0, np.nan, *np.log(risks)])

@@ -116,7 +116,7 @@ class _Trace:
         self, constants: list[Array], arguments: tuple[Array, ...], named: Values
     ) -> Array:
         # A float64 fit may be asked to predict inside a float32 program.
-        with jax.enable_x64(jax.config.jax_enable_x64 or self.dtype == np.float64):
+        with jax.enable_x64(jax.enable_x64.value or self.dtype == np.float64):
             pairs = zip(
                 jax.tree.leaves((constants, arguments, named)), self.closed.in_avals, strict=True
             )

@@ -111,7 +111,7 @@ class Likelihood(Node, abc.ABC):
         leaves = jnp.broadcast_arrays(*(jnp.asarray(leaf, eta.dtype) for leaf in leaves))
 
         def row(*leaves: Array) -> Array:
-            predictors, columns, further = structure.unflatten(leaves)
+            predictors, columns, further = jax.tree.unflatten(structure, leaves)
             return function(jnp.stack(predictors), shared | columns, *further)
 
         return jax.vmap(row, axis_name="row")(*map(jnp.ravel, leaves)).reshape(leaves[0].shape)
@@ -241,4 +241,4 @@ class Likelihood(Node, abc.ABC):
                 f"{unused} are given in `extra` or `columns`, but no function of the family or "
                 "link has an argument of that name."
             )
-        return structure.unflatten(staged)
+        return jax.tree.unflatten(structure, staged)

@@ -46,10 +46,12 @@ class Estimates(NamedTuple):
                 return vectors[..., :1, :] + matrix @ vectors[..., 1:, :]
             return matrix @ vectors
 
-        products = xp.moveaxis(times(matrix, vectors), -1, 0)
+        value, along, loose = xp.moveaxis(times(matrix, vectors), -1, 0)
         if xp is np and not self.undetermined.any():  # spare a copy of X
-            return self.read(*products, 0)
-        return self.read(*products, times(xp.abs(matrix), xp.abs(vectors[..., 2:]))[..., 0])
+            return self.read(value, along, loose, 0)
+        return self.read(
+            value, along, loose, times(xp.abs(matrix), xp.abs(vectors[..., 2:]))[..., 0]
+        )
 
     def se(self, variance: Array, defined: Array) -> Array:
         xp = namespace(variance)

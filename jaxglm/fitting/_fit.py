@@ -16,7 +16,7 @@ from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_
 from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
 from jaxglm.fitting._penalties import Ridge
 from jaxglm.fitting._place import Place, compiled
-from jaxglm.fitting._problem import Problem, Rows
+from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._status import Cause, Status

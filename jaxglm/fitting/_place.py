@@ -34,7 +34,7 @@ class Place(NamedTuple):
         """JAX arrays anywhere in `tree` decide; without any it is float64 on the default device."""
         arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
         if not arrays:
-            default = jax.config.jax_default_device or jax.devices()[0]
+            default = jax.default_device.value or jax.devices()[0]
             device = jax.devices(default)[0] if isinstance(default, str) else default
             return cls(np.dtype(np.float64), True, False, frozenset([device]))
         floats = [array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
@@ -114,7 +114,7 @@ class _Packed(Node):
             size = math.prod(shape)
             leaves.append(vector[at : at + size].astype(dtype).reshape(shape)[()])
             at += size
-        return self.structure.unflatten(leaves)
+        return jax.tree.unflatten(self.structure, leaves)
 
 
 def compiled(

@@ -110,8 +110,8 @@ def _without_closure(function: Callable[[Any], Any], example: Any) -> tuple[Any,
     jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
 
     def explicit(constants: list[Array], argument: Any) -> Any:
-        return structure.unflatten(
-            jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument))
+        return jax.tree.unflatten(
+            structure, jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(argument))
         )
 
     return explicit, list(closed.consts)

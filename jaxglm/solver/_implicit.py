@@ -48,13 +48,15 @@ def differentiable(
         # Inputs that stand still are left out: their partial derivatives need not even be finite.
         changes = {
             index: tangent
-            for index, tangent in enumerate(structure.flatten_up_to(tangents[0]))
+            for index, tangent in enumerate(jax.tree.leaves(tangents[0]))
             if not isinstance(tangent, SymbolicZero)
         }
         moving = {index: leaves[index] for index in changes}
 
         def inputs(moving: dict[int, Array]) -> Any:
-            return structure.unflatten([moving.get(i, leaf) for i, leaf in enumerate(leaves)])
+            return jax.tree.unflatten(
+                structure, [moving.get(i, leaf) for i, leaf in enumerate(leaves)]
+            )
 
         with full_precision(optimum.params.dtype):
             _, d_score = jax.jvp(
