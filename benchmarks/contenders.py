@@ -25,6 +25,7 @@ class Contender:
     tolerances: tuple[float | None, ...] = (None,)  # loosest first; None is the default
     yardstick: bool = True  # ratios are taken against the fastest of these
     sampled: bool = False  # timed on the checked fits alone, then scaled to the batch
+    most_rows: float = np.inf  # beyond which it is far behind, and not worth the wait
 
 
 def powers_of_ten(loosest: int, tightest: int) -> tuple[float, ...]:
@@ -185,6 +186,19 @@ def statsmodels_newton(case: Case) -> Call:
     return scan if case.kind == "scan" else run
 
 
+def statsmodels_glm(case: Case) -> Call:
+    """Its general class, which like jaxglm takes any family and link."""
+    from statsmodels.genmod import families
+    from statsmodels.genmod.generalized_linear_model import GLM
+
+    def run(data: Data, tol: float | None) -> Estimates:
+        fit = GLM(data.y, data.X, _family_object(families, case), hasconst=True).fit(tol=tol)
+        return Estimates(fit.params, fit.bse)
+
+    _park_scipy_threads()
+    return run
+
+
 SINGLE: tuple[Kind, ...] = ("single",)
 BATCHES: tuple[Kind, ...] = ("shared", "own")
 _ours = partial(Contender, library="jaxglm", yardstick=False)
@@ -215,7 +229,17 @@ CONTENDERS = [
     Contender("rustystats", "rustystats", SINGLE, rustystats_irls, powers_of_ten(-3, -11)),
     Contender("glmax", "glmax", SINGLE, glmax_irls, powers_of_ten(2, -4)),
     Contender("glmax jit(vmap)", "glmax", BATCHES, glmax_irls, powers_of_ten(-1, -5)),
-    Contender("statsmodels", "statsmodels", SINGLE, statsmodels_newton, powers_of_ten(-1, -5)),
+    Contender(
+        "statsmodels Newton", "statsmodels", SINGLE, statsmodels_newton, powers_of_ten(-1, -5)
+    ),
+    Contender(
+        "statsmodels GLM",
+        "statsmodels",
+        SINGLE,
+        statsmodels_glm,
+        powers_of_ten(-1, -8),
+        most_rows=10_000,
+    ),
     Contender(
         "statsmodels loop",
         "statsmodels",
@@ -230,4 +254,5 @@ CONTENDERS = [
 def entrants(case: Case) -> list[Contender]:
     """The contenders of a case, jaxglm's own route first."""
     able = [contender for contender in CONTENDERS if case.kind in contender.kinds]
+    able = [contender for contender in able if case.rows <= contender.most_rows]
     return able[:1] if case.alone else able

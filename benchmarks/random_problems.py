@@ -105,7 +105,7 @@ def best_deviance(family: str, name: str, X: np.ndarray, y: np.ndarray, eta: np.
 
 
 def is_separated(family: str, X: np.ndarray, y: np.ndarray) -> bool:
-    """By linear programming, for a binomial with a distribution function or a log-linear Poisson."""
+    """By linear programming: for a binomial with an unbounded link, or a log-linear Poisson."""
     X = X / np.abs(X).max(axis=0).clip(1e-300)
     sign = 2 * y - 1 if family == "binomial" else -1.0 * (y == 0)
     signed, fixed = X * sign[:, None], X[sign == 0]

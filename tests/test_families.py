@@ -56,7 +56,7 @@ def test_what_a_family_lacks_is_said():
     family = jg.Family(
         lambda y, mu, k: k * (y * jnp.log(mu) - mu), "log", extra={"k": jg.positive()}
     )
-    with pytest.raises(ValueError, match="extra=fit.extra"):
+    with pytest.raises(ValueError, match=r"extra=fit\.extra"):
         family.loglik(1.0, 0.0)
     with pytest.raises(ValueError, match="no `sample`"):
         family.sample(jax.random.key(0), 0.0, extra={"k": 1.0})

@@ -89,7 +89,7 @@ def test_summary_says_what_success_is_and_keeps_text_as_text():
     [(list("xyz") * 20, "binomial"), (["x"] * 60, "binomial"), (list("xy") * 30, "poisson")],
 )
 def test_labels_that_cannot_be_a_response(labels, family):
-    with pytest.raises(ValueError, match="`y`.*label"):
+    with pytest.raises(ValueError, match=r"`y`.*label"):
         jg.glm("y ~ a", DATA.assign(y=labels), family)
 
 

@@ -91,7 +91,8 @@ def test_closed_over_numpy_array_still_serves_float32_programs():
 
 def test_import_is_light():
     heavy = "{'pandas', 'formulaic', 'scipy', 'tqdm', 'optax', 'narwhals'}"
-    code = f"import jax, sys; known = set(sys.modules); import jaxglm; print({heavy} & set(sys.modules) - known)"
+    code = "import jax, sys; known = set(sys.modules); import jaxglm; "
+    code += f"print({heavy} & set(sys.modules) - known)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

@@ -6,7 +6,7 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -46,7 +46,7 @@ class Names(NamedTuple):
 
     coefficients: Sequence[str] | None = None
     response: str = "y"
-    rows: Sequence[Any] | None = None
+    rows: np.ndarray | None = None
 
     def coefficient(self, index: int) -> str:
         return f"coef[{index}]" if self.coefficients is None else self.coefficients[index]
@@ -75,13 +75,14 @@ def complain(fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, names: Names) -
             "coefficients. They count repeated rows; for relative weights, use `weights`."
         )
     if status == Status.INVALID_INPUT:
-        raise ValueError(_what_is_invalid(*jax.device_get((fit, inputs, rows)), names))
+        fit, inputs, rows = jax.device_get((fit, inputs, rows))
+        raise ValueError(_what_is_invalid(fit, inputs, rows, names))
     if status == Status.NOT_CONVERGED and not inputs.choices.keep_last:
         if cause == Cause.NO_START and _is_custom(fit.family):
             raise ValueError(
                 "The log-likelihood is NaN or infinite at every start that was tried. Check that "
-                f"the custom functions are defined for each value of `{names.response}` and for the "
-                "starts of `extra`, and that the link's inverse gives a mean the family allows."
+                f"the custom functions are defined for each value of `{names.response}` and for "
+                "the starts of `extra`, and that the link gives a mean that the family allows."
             )
         reason = _CAUSES[cause].format(dtype=rows.y.dtype)
         raise ConvergenceError(f"No maximum was found in {fit.iterations} iterations: {reason}")

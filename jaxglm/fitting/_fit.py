@@ -44,7 +44,7 @@ def fit(
     max_iter: Array = MAX_ITER,
     on_failure: OnFailure = "error",
 ) -> Fit:
-    """Fit a generalized linear model by maximum likelihood. It works under `jit`, `vmap` and `grad`.
+    """Fit a generalized linear model by maximum likelihood, also under `jit`, `vmap` and `grad`.
 
     NumPy input is fitted in float64 and gives NumPy results. A JAX array anywhere decides the
     float type and the device, and gives JAX results.

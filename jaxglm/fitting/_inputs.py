@@ -48,7 +48,7 @@ def as_numbers(value: Any, name: str) -> Array:
     try:
         array = np.asarray(value)
         if isinstance(value, np.ma.MaskedArray):
-            array = value.astype(float).filled(np.nan)
+            array = np.ma.filled(value.astype(float), np.nan)
         if array.dtype.kind == "O":
             array = array.astype(float)
     except (TypeError, ValueError) as error:

@@ -169,12 +169,13 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
 
     So no chunk waits long for one member, and the thorough route is compiled only if it is used.
     """
-    from tqdm.auto import tqdm
+    from tqdm.auto import tqdm  # slow to import
 
     shared = inputs._replace(
         designs=map_shared(lambda X: jnp.asarray(place.cast(X)), inputs.designs)
     )
-    chunk, whole = _chunk_size(inputs, size), None
+    chunk = _chunk_size(inputs, size)
+    whole: Any = None
     members = np.arange(size)
     for attempt, width in ((shared.brief(), chunk), (shared, min(chunk, 8))):
         groups = [members[at : at + width] for at in range(0, members.size, width)]
@@ -186,7 +187,6 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
                 for all_, some in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
                     all_[group] = some[: group.size]
                 progress.update(group.size)
-        assert whole is not None
         members = np.flatnonzero(whole.status != Status.CONVERGED)
     return whole
 

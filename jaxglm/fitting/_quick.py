@@ -27,6 +27,7 @@ def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
     elif problem.choices.scan:
         null = _evaluator(sweep, problem, null_sums)(params)
         params = _steer(sweep, problem, params, null, xp.isfinite(null.merit), params)
+        iterations = xp.int32(1)
     elif (stride := sample_stride(sweep, problem)) > 1:
         # A sample's own error is sqrt(stride) standard errors in each parameter.
         tol = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
@@ -34,6 +35,7 @@ def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
         sample = maximise(evaluate, params, bounds._replace(tol=tol, iterations=xp.int32(12)))
         evaluated = sample.params - sample.direction
         params = _steer(sweep, problem, evaluated, sample.point, sample.converged, params)
+        iterations = xp.where(sample.converged, sample.iterations, 0).astype(xp.int32)
 
     remaining = bounds._replace(iterations=bounds.iterations - iterations)
     found = maximise(_evaluator(sweep, problem, observed_sums), params, remaining)

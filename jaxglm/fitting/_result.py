@@ -153,7 +153,7 @@ class Fit:
         return xp.where(missing, xp.nan, statistic), xp.where(missing, xp.nan, log_p)
 
     def _linear(self, matrix: Array, name: str) -> tuple[Array, Array, Array]:
-        """The estimates of `matrix @ coef`, their covariance, and which are finite and estimable."""
+        """The estimates of `matrix @ coef`, their covariance, and which of them are estimable."""
         xp, estimates, at = (
             namespace(self.se, matrix),
             self.estimates,

@@ -42,8 +42,10 @@ def _moments(rows: Rows) -> _Moments:
 def _from_moments(moments: _Moments, model: Model, given: dict[str, Array]) -> Start:
     family, layout, dtype = model.family, model.layout, moments.weight.dtype
     typical = family.interior(moments.response / moments.weight, moments.weight)
-    free = [p.unconstrain(given.get(name, p.start)).ravel() for name, p in family.estimated.items()]
-    free = jnp.concatenate([jnp.zeros(0, dtype), *free])
+    starts = [
+        p.unconstrain(given.get(name, p.start)).ravel() for name, p in family.estimated.items()
+    ]
+    free = jnp.concatenate([jnp.zeros(0, dtype), *starts])
     others = [jnp.zeros((), dtype)] * (len(layout.parts) - 1)
     levels = jnp.stack([family.links[0].forward(typical, family.values(free)), *others])
 

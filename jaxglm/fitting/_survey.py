@@ -88,10 +88,13 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
         # The columns now have length 1, so these sums tell how much has cancelled to leave that.
         usable = resolved & (300 * eps * (norms @ xp.abs(basis)) < 1)
         accurate = resolved & (own_norms @ xp.abs(transform) < 30)
+        ones, offset, last = sums.targets @ transform
         after = Survey(
             basis,
             aliased,
-            *(sums.targets @ transform),
+            ones,
+            offset,
+            last,
             norms=norms,
             invalid=invalid,
             walled=sums.walled > 0,

@@ -18,7 +18,7 @@ from jaxglm.fitting._problem import Rows
 
 Sum = TypeVar("Sum")
 
-# Sizes in elements of X. A CPU block stays in cache, and is too small for XLA to split over threads.
+# Sizes in elements of X. A CPU block stays in cache, and is too small for XLA to split it.
 _CPU_BLOCK = 2**14
 _GPU_BLOCK = 2**26
 _SMALL = 2**19

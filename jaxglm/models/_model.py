@@ -70,12 +70,13 @@ class Model:
         max_iter: int = MAX_ITER,
         on_failure: OnFailure = "error",
     ) -> Self:
-        """Fit as `fit` does, in float64. `names` are for the columns of X: x0, x1, ... by default."""
+        """Fit as `fit` does, in float64. `names` are for X's columns: x0, x1, ... by default."""
         options, family = Options.among(locals()), as_family(family)
         return cls.of(Sample.from_arrays(X, y, family, names, intercept, options), family)
 
     def __repr__(self) -> str:
-        return f"<Model {self._sample.formula or 'from arrays'}, {self.fit.family}, {self.status.name}>"
+        source = self._sample.formula or "from arrays"
+        return f"<Model {source}, {self.fit.family}, {self.status.name}>"
 
     @property
     def coef(self) -> pd.Series:

@@ -15,7 +15,7 @@ class NewRows(NamedTuple):
     X: Any
     per_row: dict[str, Any]
     """The keyword arguments of `Fit.predict`."""
-    index: pd.Index | None
+    labels: pd.Index | None
 
     @classmethod
     def of_sample(cls, sample: Sample) -> Self:
@@ -53,8 +53,8 @@ class NewRows(NamedTuple):
     def predicted(self, fit: Fit, scale: Any) -> pd.Series | pd.DataFrame:
         values = fit.predict(_to_numpy(self.X), **_to_numpy(self.per_row), scale=scale)
         if values.ndim == 2:
-            return pd.DataFrame(values, self.index, list(fit.family.parts))
-        return pd.Series(values, self.index)
+            return pd.DataFrame(values, self.labels, list(fit.family.parts))
+        return pd.Series(values, self.labels)
 
 
 def confidence_band(fit: Fit, rows: NewRows, scale: Any, critical: float) -> pd.DataFrame:
@@ -64,7 +64,7 @@ def confidence_band(fit: Fit, rows: NewRows, scale: Any, critical: float) -> pd.
     lower, upper = confidence_limits(
         fit, _to_numpy(rows.X), critical, scale, **_to_numpy(rows.per_row)
     )
-    return pd.DataFrame({"estimate": estimate, "lower": lower, "upper": upper}, rows.index)
+    return pd.DataFrame({"estimate": estimate, "lower": lower, "upper": upper}, rows.labels)
 
 
 def _to_numpy(value: Any) -> Any:

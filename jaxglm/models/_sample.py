@@ -49,7 +49,7 @@ class Sample:
                 f"The formula has {len(parts)} parts separated by `|`, but the {family.name} "
                 f"family has {len(family.parts)} linear predictor(s)."
             )
-        given = {name: found.per_row.get(name) for name in PER_ROW}
+        given: dict[str, Any] = {name: found.per_row.get(name) for name in PER_ROW}
         given["offset"] = added(given["offset"], found.offset)
         y, success = _response(found.response, found.response_name, family)
         return cls(

@@ -135,7 +135,7 @@ def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> 
         tol=xp.where(regularised, 1e-3 * xp.sqrt(ridge), limits.tol),
         iterations=limits.iterations - path.iterations,
         evaluations=xp.where(plain, limits.evaluations // 2, 3 * limits.evaluations),
-        # In the last stage the curvature must stay as it was, or some direction is still flattening.
+        # In the last stage the curvature must hold, or some direction is still flattening.
         inflation=xp.where(plain, limits.inflation, xp.where(last, 1 / _FLAT, 1 / eps**2)),
     )
     # The previous information predicts the slack exactly, where the present one overshoots it.
