@@ -64,6 +64,8 @@ class Path(NamedTuple):
     stages: Array
     strength: Array
     barrier: Array
+    leap: Array
+    """How many times `escape` the last stage moves."""
     merit: Array
     information: Array
     """In the basis; the identity for the flat directions."""
@@ -94,6 +96,7 @@ def follow(objective: Objective, first_try: Array, origin: Origin, limits: Limit
         stages=count,
         strength=zero + _FIRST_STRENGTH / _SHRINK,
         barrier=zero,
+        leap=zero + xp.finfo(first_try.dtype).eps ** -0.25,
         merit=zero,
         information=eye,
         iterations=count,
@@ -117,8 +120,7 @@ def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> 
     held = path.flat & last
     basis = path.basis * ~held
     escape = path.escape * origin.may_escape * (last & path.escaping(origin))
-    leap = eps**-0.25
-    begin = path.point + leap * escape
+    begin = path.point + path.leap * escape
 
     def evaluate(move: Array) -> Evaluation:
         point = begin + basis @ move
@@ -140,27 +142,27 @@ def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> 
     )
     # The previous information predicts the slack exactly, where the present one overshoots it.
     found = maximise(evaluate, xp.zeros_like(begin), stage_limits, regularised & (path.stages > 0))
-
     path = path._replace(iterations=path.iterations + found.iterations)
     reached = path._replace(point=begin + basis @ found.params, information=found.point.information)
+
     # A leap in a direction that was not truly flat costs far more than the barrier can explain.
     allowed = 1e-3 * origin.dispersion + 100 * eps * xp.abs(path.merit)
-    allowed += path.strength * leap * (escape @ escape)
-    converged = found.converged & (plain | (found.point.merit >= path.merit - allowed))
-    finished = reached._replace(phase=xp.int32(_Phase.DONE), converged=converged)
+    allowed += path.strength * path.leap * (escape @ escape)
+    converged = found.converged & (plain | (last & (found.point.merit >= path.merit - allowed)))
+    # The rounding in a long leap can carry a row that lies against a wall through it.
+    retry = last & ~converged & (barrier > 0) & xp.any(escape != 0) & (path.leap > 1)
+    finished = converged | (last & ~retry) | (path.iterations >= limits.iterations)
 
-    restarted = path._replace(phase=xp.int32(_Phase.REGULARISED), point=xp.zeros_like(begin))
     # A stage that fails has met the limit of precision: go on from the last one that did not.
-    cut_short = path._replace(phase=xp.int32(_Phase.LIMIT))
-    advanced = _advance(reached._replace(strength=ridge, barrier=ridge), found, origin)
-    going_on = select(
-        plain, restarted, select(found.converged | (path.stages < 2), advanced, cut_short)
+    following = select(
+        found.converged | (path.stages < 2),
+        _advance(reached._replace(strength=ridge, barrier=ridge), found, origin),
+        path._replace(phase=xp.int32(_Phase.LIMIT)),
     )
-    return select(
-        last | (plain & converged) | (path.iterations >= limits.iterations),
-        finished._replace(converged=converged & ~regularised),
-        going_on,
-    )
+    following = select(last, path._replace(leap=path.leap / 20), following)
+    restarted = path._replace(phase=xp.int32(_Phase.REGULARISED), point=xp.zeros_like(begin))
+    done = reached._replace(phase=xp.int32(_Phase.DONE), converged=converged)
+    return select(finished, done, select(plain, restarted, following))
 
 
 def _advance(path: Path, found: State, origin: Origin) -> Path:
@@ -176,10 +178,11 @@ def _advance(path: Path, found: State, origin: Origin) -> Path:
     ordinary = comparable & xp.all(xp.abs(xp.log(ratios)) < 0.01)
     pressed = basis @ (move * stiff)
     on_edge = xp.any(stiff) & (pressed @ pressed < eps * (origin.size + path.point @ path.point))
-    # A thin margin between two classes takes a weaker ridge than usual to show.
+    # A thin margin between two classes, or a faint curvature, shows only under a weaker ridge.
     escape = basis @ (move * flat)
     held_back = path.strength * (escape @ escape) > 0.01 * origin.one_row
-    weakest = path.strength * _SHRINK < xp.where(held_back, eps**2, 30 * eps)
+    unclear = xp.any(~flat & ~stiff & (xp.abs(xp.log(ratios)) > 0.3))
+    weakest = path.strength * _SHRINK < xp.where(held_back | unclear, eps**2, 30 * eps)
     return path._replace(
         phase=xp.where(ordinary | on_edge | weakest, _Phase.LIMIT, path.phase).astype(xp.int32),
         basis=basis,
