@@ -1,5 +1,6 @@
 """What lets one piece of code serve NumPy arrays and JAX tracers alike."""
 
+from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from types import ModuleType
 from typing import Any, ClassVar, Self, TypeAlias
@@ -55,10 +56,10 @@ class Node:
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_pytree_node(cls, cls._flatten, cls._unflatten)
 
-    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
-        children = {name: value for name, value in vars(self).items() if name not in self._static}
-        static = tuple(getattr(self, name) for name in self._static)
-        return list(children.values()), (tuple(children), static)
+    def _flatten(self) -> tuple[Iterable[Any], tuple[Any, ...]]:
+        children = vars(self).copy()
+        static = tuple(map(children.pop, self._static))
+        return children.values(), (tuple(children), static)
 
     @classmethod
     def _unflatten(cls, structure: tuple[Any, ...], children: Any) -> Self:

@@ -134,6 +134,17 @@ def custom(loglik, **options):
         (lambda: jg.fit(X, Y, "binomial", start=[0, 0]), ValueError, "`start` for coef"),
         (lambda: jg.fit(X, Y, "binomial", columns={"t": ONES}), ValueError, "no function"),
         (lambda: jg.fit(X, Y, "binomial", penalty=jg.Ridge([1, 2])), ValueError, "4 columns"),
+        (
+            lambda: jg.fit(X, Y, "poisson", penalty=jg.Ridge(1 - np.eye(4))),
+            ValueError,
+            "semidefinite",
+        ),
+        (
+            lambda: jg.fit(X, spoiled(np.ones((60, 2)), [3, -3]), "binomial"),
+            ValueError,
+            "-3 in row 7",
+        ),
+        (lambda: jg.fit(X, Y, "poisson").predict(X, columns={"day": 1}), ValueError, "day"),
         (lambda: jg.positive(-1.0), ValueError, "strictly between"),
         (custom(lambda y, mu: jnp.stack([y, mu])), ValueError, "one number for one row"),
         (custom(lambda y, mu: ONES * mu), ValueError, "through `columns`"),
@@ -172,6 +183,6 @@ def test_unbounded_likelihood_is_not_called_converged():
 
 def test_prediction_needs_the_offset_of_the_fit():
     fit = jg.fit(X, Y, "poisson", exposure=2 * ONES)
-    with pytest.raises(ValueError, match="offset or exposure"):
+    with pytest.raises(ValueError, match="had exposure"):
         fit.predict(X)
     assert_same(fit.predict(X, exposure=2).sum(), Y.sum())

@@ -94,6 +94,13 @@ def test_second_order(name):
     assert_same(both(0.0)[1], central(lambda step: both(step)[0]), 1e-6, 0)
 
 
+def test_p_values_where_the_degrees_of_freedom_move():
+    def log_p(step):
+        return jg.fit(X[:8], POSITIVE[:8], "gaussian", freq_weights=1 + step).log_p
+
+    assert_same(jax.jacrev(log_p)(0.0), central(log_p), 1e-6)
+
+
 def slope(y, X=X, **options):
     return jg.fit(X, y, "poisson", **options).coef[1]
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 from support import FAMILIES, assert_same, irls, quietly, simulate
 
 import jaxglm as jg
@@ -74,6 +75,23 @@ def test_too_coarse_is_said():
     fit = _jitted(X, y, jg.Binomial())
     assert fit.status == jg.Status.NOT_CONVERGED
     assert np.isnan(fit.coef).all()
+
+
+def test_binomial_loglik_with_many_trials():
+    X, _ = simulate("logit")
+    y = np.random.default_rng(0).binomial(10**6, 0.05, 60)
+    fit = jg.fit(jnp.asarray(X), y, "binomial", trials=1e6)
+    assert_same(
+        fit.loglik,
+        stats.binom.logpmf(y, 10**6, jg.fit(X, y, "binomial", trials=1e6).predict(X)).sum(),
+        1e-4,
+    )
+
+
+def test_overflow_is_a_failure():
+    X, y = simulate("poisson")
+    with pytest.raises(jg.ConvergenceError):
+        jg.fit(jnp.asarray(X), (y + 1) * 1e8, jg.InverseGaussian())
 
 
 def test_many_rows():

@@ -80,6 +80,31 @@ class TestSeparation:
         assert caught[0].filename == __file__
         assert "Separation" in model.summary()
 
+    def test_sign_that_the_data_leave_open(self):
+        fit = fit_eagerly([[-2], [-1], [2], [3]], [0, 0, 1, 1], "binomial", intercept=True)
+        assert_same(fit.coef, [np.nan, np.inf])
+        fit = fit_eagerly([[1], [2], [3], [4]], [0, 0, 1, 1], "binomial", intercept=True)
+        assert_same(fit.coef, [-np.inf, np.inf])
+
+    @pytest.mark.parametrize(("tol", "weight"), [(0.1, 1), (None, 1e-6), (None, 1e-9)])
+    def test_not_hidden_by_a_loose_tolerance_or_light_weights(self, tol, weight):
+        X, y = with_groups("poisson")
+        fit = fit_eagerly(
+            X, y * (GROUP < 2), "poisson", tol=tol, weights=np.where(GROUP < 2, 1, weight)
+        )
+        assert (fit.status, fit.coef[3]) == (Status.SEPARATED, -np.inf)
+
+    @pytest.mark.parametrize(
+        ("array", "count"),
+        [(jnp.asarray, 500), (jnp.asarray, 1e5), (np.asarray, 1e10), (np.asarray, 1e12)],
+    )
+    def test_no_alarm_for_one_event_beside_huge_counts(self, array, count):
+        X, _ = with_groups("poisson")
+        y = np.where(GROUP == 2, np.arange(60) == 2, count)
+        fit = jg.fit(array(X[:, [0, 3]]), y, "poisson")
+        assert_same(fit.coef, [np.log(count), np.log(0.05 / count)], 1e-5)
+        assert fit_eagerly(array(X[:, [0, 3]]), y * (GROUP < 2), "poisson").coef[1] == -np.inf
+
     def test_no_alarm_for_a_saturated_table(self, route):
         X, y = (
             np.array([[1, 0, 0, 0], [1, 1, 0, 0], [1, 0, 1, 0], [1, 1, 1, 1.0]]),
@@ -309,10 +334,14 @@ def test_custom_scale_far_from_its_start():
     family = jg.Family(
         lambda y, mu, sd: jax.scipy.stats.norm.logpdf(y, mu, sd), extra={"sd": jg.positive(1.0)}
     )
-    for factor in (1e-6, 1e6):
+    both = jg.Family(jax.scipy.stats.norm.logpdf, {"mean": "identity", "sd": "log"})
+    for factor in (1e-9, 1e-6, 1e6, 1e9):
         fit = jg.fit(X, factor * y, family)
         coef, se = irls("gaussian", X, factor * y)
         assert_matches(fit, (coef, se * np.sqrt(56 / 60)))
+        assert_same(
+            jg.fit({"mean": X, "sd": X[:, :1]}, factor * y, both).coef["mean"], coef, atol=0
+        )
 
 
 class TestWeights:

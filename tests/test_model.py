@@ -1,6 +1,7 @@
 """`Model` and the tails of Wald statistics, beyond what is compared with R."""
 
 import dataclasses
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -39,6 +40,13 @@ def test_from_arrays_is_the_same_model_and_keeps_its_own_data(model):
     assert_same([other.null_deviance, other.aic], [model.null_deviance, model.aic])
     assert_same(other.fitted, model.fitted)
     assert_same(other.predict(DATA[["c", "b", "a"]]), model.fitted)
+    with pytest.raises(ValueError, match="lack the columns"):
+        other.predict(DATA[["a", "b", "t"]])
+
+
+def test_survives_pickle(model):
+    copy = pickle.loads(pickle.dumps(model))
+    pd.testing.assert_series_equal(copy.predict(DATA), model.predict(DATA))
 
 
 def test_is_immutable(model):

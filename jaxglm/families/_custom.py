@@ -72,7 +72,8 @@ class Family(Likelihood):
         _, change = jax.jvp(
             lambda *mu: function(y, *mu, values=values), jax.lax.stop_gradient(inside), steps
         )
-        moved = jnp.any(jnp.stack(steps) != 0)
+        # A mean that is exactly 0 or 1 near eta = 0, as at a start, owes nothing to rounding.
+        moved = jnp.any((jnp.stack(steps) != 0) & (jnp.abs(eta) > 1))
         steep = moved & (jnp.abs(jax.lax.stop_gradient(change)) > 1e-2)
         return jnp.where(steep, -jnp.inf, function(y, *inside, values=values))
 

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaln
 
 from jaxglm._arrays import Array
 from jaxglm.families._functions import Values
@@ -208,10 +207,16 @@ class Binomial(_Exponential):
     ) -> Array:
         if trials is None:  # As in R, the weights of proportions are their trials.
             weight, trials = None, weight
-        density = self.kernel(y, eta, values)
-        if trials is not None:
-            ways = gammaln(trials + 1) - gammaln(trials * y + 1) - gammaln(trials * (1 - y) + 1)
-            density = trials * density + ways
+        if trials is None:
+            return self.kernel(y, eta, values)
+
+        # Two Poisson counts given their sum: unlike log-factorials, these terms do not cancel.
+        def count(share: Array, log_chance: Array) -> Array:
+            log_mean = jnp.log(jnp.where(trials == 0, 1, trials)) + log_chance
+            return poisson_log_density(trials * share, trials * jnp.exp(log_chance), log_mean)
+
+        success, failure = self.log_mean(eta, values), self.log_complement(eta, values)
+        density = count(y, success) + count(1 - y, failure) - count(1, 0.0)
         return density * (1 if weight is None else weight)
 
     def supports(self, y: Array, values: Values) -> Array:

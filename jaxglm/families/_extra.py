@@ -14,13 +14,22 @@ class Estimated(Node):
     """A parameter on the whole real line. Subclasses map that line onto a range."""
 
     bounded: ClassVar[bool] = False
+    low: Array = -np.inf
+    high: Array = np.inf
 
     def __init__(self, start: Array) -> None:
         self.start = as_leaf(start)
+        self.check_start(self.start)
 
     @property
     def size(self) -> int:
         return int(np.prod(np.shape(self.start)))
+
+    def check_start(self, start: Array) -> None:
+        low, high = self.low, self.high
+        known = all(isinstance(v, int | float | list | np.ndarray) for v in (low, high, start))
+        if known and not np.all(np.less(low, start) & np.less(start, high)):
+            raise ValueError(f"The start, {start}, must lie strictly between {low} and {high}.")
 
     def constrain(self, free: Array) -> Array:
         return free
@@ -30,7 +39,7 @@ class Estimated(Node):
 
 
 class _Positive(Estimated):
-    bounded = True
+    bounded, low = True, 0.0
 
     def constrain(self, free: Array) -> Array:
         return jnp.exp(free)
@@ -43,8 +52,8 @@ class _Between(Estimated):
     bounded = True
 
     def __init__(self, low: Array, high: Array, start: Array) -> None:
-        super().__init__(start)
         self.low, self.high = low, high
+        super().__init__(start)
 
     def constrain(self, free: Array) -> Array:
         return self.low + (self.high - self.low) * jax.nn.sigmoid(free)
@@ -60,13 +69,11 @@ def declared(extra: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def real(start: Array = 0.0) -> Estimated:
     """Declare a parameter that is estimated and may take any value."""
-    _check_start(-np.inf, np.inf, start)
     return Estimated(start)
 
 
 def positive(start: Array = 1.0) -> Estimated:
     """Declare a parameter that is estimated and stays above zero."""
-    _check_start(0.0, np.inf, start)
     return _Positive(start)
 
 
@@ -74,11 +81,4 @@ def between(low: Array, high: Array, start: Array) -> Estimated:
     """Declare a parameter that is estimated and stays between the finite `low` and `high`."""
     if any(isinstance(bound, float) and np.isinf(bound) for bound in (low, high)):
         raise ValueError("`between` needs finite bounds; use `positive` or `real` otherwise.")
-    _check_start(low, high, start)
     return _Between(low, high, start)
-
-
-def _check_start(low: Array, high: Array, start: Array) -> None:
-    known = all(isinstance(v, int | float | list | tuple | np.ndarray) for v in (low, high, start))
-    if known and not np.all(np.less(low, start) & np.less(start, high)):
-        raise ValueError(f"The start, {start}, must lie strictly between {low} and {high}.")

@@ -52,6 +52,9 @@ class Link(Node):
     def __repr__(self) -> str:
         return f"Link({self.name})"
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return (as_link, (self.name,)) if self.built_in_name else super().__reduce_ex__(protocol)
+
     @property
     def built_in_name(self) -> str | None:
         return self.name if self._inverse.built_in else None

@@ -43,12 +43,13 @@ def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
         direction=notes.direction * (status < Status.NOT_CONVERGED),
         undetermined=notes.undetermined * (status < Status.NOT_CONVERGED),
         aliased=notes.aliased & (status != Status.INVALID_INPUT),
+        unsigned=notes.unsigned,
         failed=failed,
         has_cov=has_dispersion & (status < Status.NOT_CONVERGED) & choices.with_cov,
     )
     loose = estimates.undetermined
     params, finite = estimates.read(estimates.finite, estimates.direction, loose, xp.abs(loose))
-    params = xp.where(estimates.aliased, xp.nan, params)
+    params = xp.where(estimates.aliased | estimates.unsigned, xp.nan, params)
     se = estimates.se(xp.diag(estimates.cov), finite & ~estimates.aliased & ~notes.pinned)
     extra, extra_se = family.fixed, jax.tree.map(xp.zeros_like, family.fixed)
     if family.estimated:

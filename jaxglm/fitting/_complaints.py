@@ -20,7 +20,10 @@ from jaxglm.fitting._result import Fit
 from jaxglm.fitting._status import Cause, ConvergenceError, FitWarning, Status
 
 _CAUSES = {
-    Cause.ITERATIONS: "`max_iter` was reached. Raise it, or pass a better `start`.",
+    Cause.ITERATIONS: (
+        "`max_iter` was reached. Raise it, pass a better `start`, or check that the likelihood "
+        "has a maximum."
+    ),
     Cause.NO_START: (
         "no coefficients were found at which every row's mean is one that the family allows. "
         "Add an intercept, choose a link that keeps the mean in range, or pass `start`."
@@ -31,7 +34,7 @@ _CAUSES = {
     ),
     Cause.NOT_IDENTIFIED: (
         "the likelihood is flat in some direction, so the data do not determine every parameter. "
-        "Hold an `extra` parameter fixed, or remove a term that it duplicates."
+        "An `extra` parameter may duplicate a term, or the likelihood may have no curvature."
     ),
     Cause.STALLED: (
         "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
@@ -53,18 +56,6 @@ class Names(NamedTuple):
 
     def row(self, index: int) -> str:
         return f"row {index if self.rows is None else self.rows[index]}"
-
-
-def check_counts(rows: Rows, names: Names) -> None:
-    """Refuse proportions that come with `trials`, which would be fitted as tiny counts."""
-    if rows.trials is None:
-        return
-    y, trials = np.asarray(rows.y)[rows.active], np.asarray(rows.trials)[rows.active]
-    if np.any(trials > 1) and np.all(y <= 1) and np.any((y > 0) & (y < 1)):
-        raise ValueError(
-            f"With `trials`, `{names.response}` must count successes, but it holds proportions. "
-            "Pass the trials as `weights`, or multiply by them."
-        )
 
 
 def complain(fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, names: Names) -> None:
@@ -122,9 +113,19 @@ def _is_custom(family: Likelihood) -> bool:
 def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
     family, active = fit.family, rows.active
     if inputs.penalty is not None and not inputs.penalty.valid:
-        return "The ridge strength must be finite and not negative."
+        return "The ridge strength must be finite and not negative; a matrix, semidefinite."
     if not active.any():
         return "Every row has weight zero, so there is nothing to fit."
+
+    if (
+        rows.trials is not None
+        and np.isnan(rows.trials).all()
+        and np.isfinite(inputs.per_row.get("trials", np.nan)).any()
+    ):
+        return (
+            f"With `trials`, `{names.response}` must count successes, but it holds proportions. "
+            "Pass the trials as `weights`, or multiply by them."
+        )
 
     checks = []
     for name, given in inputs.per_row.items():
@@ -135,7 +136,7 @@ def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
             (name, values, fine & np.isfinite(values), least.get(name, "finite and not negative"))
         )
     if rows.trials is not None:
-        checks.append(("trials", rows.trials, ~(rows.trials < 0), "zero or more"))
+        checks.append((names.response, rows.trials, ~(rows.trials < 0), "zero or more"))
     checks += [(f"columns[{k!r}]", v, np.isfinite(v), "finite") for k, v in rows.columns.items()]
     checks.append((names.response, rows.y, np.isfinite(rows.y), "finite"))
     checks.append(

@@ -18,6 +18,7 @@ class Estimates(NamedTuple):
     direction: Array
     undetermined: Array
     aliased: Array
+    unsigned: Array
     failed: Array
     has_cov: Array
 

@@ -11,7 +11,7 @@ from jaxglm._arrays import Array
 from jaxglm.families import Likelihood, as_family
 from jaxglm.fitting._assemble import assemble
 from jaxglm.fitting._batched import batches
-from jaxglm.fitting._complaints import Names, check_counts, complain
+from jaxglm.fitting._complaints import Names, complain
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
 from jaxglm.fitting._penalties import Ridge
@@ -69,7 +69,7 @@ def fit(
         start: the coefficients to start from, or a dict with them under "coef" and with starts
             for `extra` under their names.
         tol: the length of the last step, in standard errors. The default is 1e-7 in float64 and
-            1e-4 in float32.
+            1e-4 in float32; no more than 1e-3 is used.
         max_iter: the most Newton steps to take.
         on_failure: "last" returns the last iterate if no maximum is found.
 
@@ -100,8 +100,6 @@ def fit_named(
     with place.scope():
         if place.traced:
             return fit_inputs(inputs, place)[0]
-        if "trials" in inputs.per_row:
-            check_counts(rows_of(inputs, place), names)
         result, cause = fit_inputs(inputs, place)
         if result.status != Status.CONVERGED:
             complain(result, Cause(int(cause)), inputs, rows_of(inputs, place), names)

@@ -90,7 +90,9 @@ def gather(
         penalty=options.penalty,
         start=_named_starts(options.start, family),
         tol=options.tol,
-        max_iter=options.max_iter,
+        max_iter=min(options.max_iter, 2**30)
+        if np.isscalar(options.max_iter)
+        else options.max_iter,
         choices=options.choices(family),
     )
     # Only tracing shows what the user's functions close over, which may then decide the place.
@@ -113,6 +115,8 @@ def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
     known = ["coef", *(family.parts if len(family.parts) > 1 else ()), *family.estimated]
     if unknown := [name for name in named if name not in known]:
         raise ValueError(f"`start` names {unknown}, but takes only {known}.")
+    for name in set(named) & set(family.estimated):
+        family.estimated[name].check_start(named[name])
     return {name: as_numbers(value, "start") for name, value in named.items()}
 
 
@@ -124,7 +128,7 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
         widths=widths * (len(family.parts) // len(widths)),
         one_design=len(widths) == 1,
         intercept=rows.designs[0].intercept,
-        has_offset=rows.offset is not None,
+        offsets=tuple(name for name in ("offset", "exposure") if name in inputs.per_row),
         bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
     )
     model = Model(family, layout)
@@ -161,7 +165,9 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
     if any(shape[0] != count for shape in shapes):
         raise ValueError(f"The parts of X differ in their numbers of rows: {shapes}.")
     if any(design.width == 0 for design in inputs.designs):
-        raise ValueError("X has no columns. For an intercept alone, pass intercept=True.")
+        raise ValueError(
+            "The design has no columns, not even an intercept: there is nothing to fit."
+        )
 
     given = {k: per_row(place.cast(v), k, count) for k, v in inputs.per_row.items()}
     columns = {
@@ -169,10 +175,11 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
     }
     y, trials = place.cast(inputs.y), given.get("trials")
     if y.shape == (count, 2) and inputs.family.takes_trials and trials is None:
-        y, trials = y[:, 0], y[:, 0] + y[:, 1]  # successes and failures
+        least = namespace(y).min(y, axis=1)  # of successes and failures
+        y, trials = y[:, 0], namespace(y).where(least < 0, least, y[:, 0] + y[:, 1])
     if y.ndim == 0:
         raise ValueError(f"`y` is a single number, but X has {count} rows.")
-    return Rows(
+    rows = Rows(
         designs=inputs.designs if place.on_host else jax.tree.map(place.cast, inputs.designs),
         y=per_row(y, "y", count),
         offset=total_offset(given.get("offset"), given.get("exposure")),
@@ -181,6 +188,15 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
         trials=trials,
         columns=columns,
     )
+    return _refusing_proportions(rows, trials) if "trials" in given else rows
+
+
+def _refusing_proportions(rows: Rows, trials: Array) -> Rows:
+    """Make `trials` invalid if `y` holds proportions, which would be fitted as tiny counts."""
+    xp, y, active = namespace(rows), rows.y, rows.active
+    fractions = xp.any(active & (y > 0) & (y < 1)) & ~xp.any(active & (y > 1))
+    mistaken = fractions & xp.any(active & (trials > 1))
+    return rows._replace(trials=xp.where(mistaken, xp.nan, trials))
 
 
 def per_row(values: Array, name: str, count: int) -> Array:

@@ -84,6 +84,11 @@ def fit_many(
     )
     inputs, place = gather(designs, _by_rank(Y, "Y", 1), family, options)
     size = _batch_size(inputs)
+    if (shape := np.shape(Y))[-1:] != designs[0].panels[0].shape[:1]:
+        raise ValueError(
+            f"`Y` has shape {shape}, but X has {designs[0].panels[0].shape[0]} rows. "
+            "Y must be (batch, rows), or (rows,) if it is shared."
+        )
     with place.scope():
         if varying is not None and len(batches(inputs)) == len(inputs.family.parts) == 1:
             inputs = _from_null_fit(inputs, place)

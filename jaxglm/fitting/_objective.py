@@ -9,11 +9,12 @@ from jaxglm.solver import Evaluation, Limits
 
 
 def limits(problem: Problem) -> Limits:
-    """An inflation costs as many digits of the covariance, so beyond this a basis is needed."""
-    inflation = np.finfo(problem.tol.dtype).eps ** 0.4
-    return Limits(
-        problem.tol, problem.max_iter, np.int32(50), 1 / inflation, problem.model.family.canonical
-    )
+    # A looser tolerance, or a larger inflation, could pass off a diverging fit as converged.
+    # An inflation also costs as many digits of the covariance.
+    xp = namespace(problem.tol)
+    tol = xp.minimum(problem.tol, 1e-3)
+    inflation = xp.minimum(np.finfo(tol.dtype).eps ** -0.4, 0.01 / tol**2)
+    return Limits(tol, problem.max_iter, np.int32(50), inflation, problem.model.family.canonical)
 
 
 def penalised(sums: Sums, problem: Problem, point: Point) -> Sums:

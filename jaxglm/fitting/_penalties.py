@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from jaxglm._arrays import Array, Node, as_leaf, namespace
+from jaxglm._arrays import Array, Node, as_leaf, namespace, stop_gradient
 from jaxglm.fitting._problem import Model, Rows
+from jaxglm.solver import invert
 
 
 class Ridge(Node):
@@ -25,8 +26,13 @@ class Ridge(Node):
     @property
     def valid(self) -> Array:
         xp, strength = namespace(self), self.strength
-        diagonal = xp.diag(strength) if np.ndim(strength) == 2 else strength
-        return xp.all(diagonal >= 0) & xp.all(xp.isfinite(strength))
+        if np.ndim(strength) != 2:
+            return xp.all((strength >= 0) & xp.isfinite(strength))
+        info = xp.finfo(xp.result_type(strength, float))
+        slack = len(strength) * info.eps * 10 * xp.abs(xp.diag(strength)) + info.tiny**0.5
+        return xp.all(
+            xp.isfinite(invert(stop_gradient((strength + strength.T) / 2 + xp.diag(slack))))
+        )
 
     def hessian(self, rows: Rows, model: Model) -> Array:
         """On the scale of the log-likelihood; NaN if a strength is negative or not finite."""

@@ -22,14 +22,18 @@ def predict(
     layout = fit.layout
     if scale not in ("response", "link"):
         raise ValueError(f"`scale` must be 'response' or 'link', not {scale!r}.")
-    if layout.has_offset and offset is None and exposure is None:
-        raise ValueError(
-            "The fit had an offset or exposure, so a prediction needs one too. "
-            "To predict a rate, pass exposure=1 or offset=0."
-        )
     fit.family.check_exposure(exposure)
     given = {"offset": offset, "exposure": exposure}
     given = {name: as_numbers(value, name) for name, value in given.items() if value is not None}
+    if len(given) < len(layout.offsets):
+        raise ValueError(
+            f"The fit had {' and '.join(layout.offsets)}, so a prediction needs that too. "
+            "To do without, pass exposure=1 or offset=0."
+        )
+    if unknown := set(columns or ()).difference(*(f.names for f in fit.family.functions)):
+        raise ValueError(
+            f"No function of the family or link takes the `columns` {sorted(unknown)}."
+        )
     columns = {name: as_numbers(value, name) for name, value in (columns or {}).items()}
     matrices = _matrices(fit, X)
     place = Place.of((fit.estimates, matrices, given, columns))

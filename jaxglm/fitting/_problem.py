@@ -70,7 +70,8 @@ class Layout:
     widths: tuple[int, ...]
     one_design: bool
     intercept: bool
-    has_offset: bool
+    offsets: tuple[str, ...]
+    """Which of `offset` and `exposure` were given."""
     bounded: tuple[bool, ...]
     """For each estimated number in `extra`, whether it has a restricted range."""
 

@@ -69,7 +69,7 @@ def _steer(
         score = sweep.add(score_sum, problem.model, Point(params), light=True)
         return penalised_score(score, problem, params)
 
-    inverse, target = invert(near.information), problem.tol**2 * near.dispersion
+    inverse, target = invert(near.information), limits(problem).tol ** 2 * near.dispersion
     if problem.choices.scan:  # aim well beyond, since one member short of it costs all a sweep
         target /= 1000
     steered, helped = approach(score, params + inverse @ near.score, inverse, target, wanted)

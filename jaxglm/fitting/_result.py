@@ -124,6 +124,10 @@ class Fit:
         """Test `R @ coef = r` jointly. Redundant rows count once; contradictory ones give NaN."""
         estimate, cov, defined = self._linear(R, "R")
         xp = namespace(estimate, r)
+        if np.shape(r)[-1:] not in ((), estimate.shape[-1:]):
+            raise ValueError(
+                f"`r` has shape {np.shape(r)}, for {estimate.shape[-1]} constraint(s)."
+            )
         se = self.estimates.se(xp.diagonal(cov, axis1=-2, axis2=-1), defined)
         usable = xp.all(se >= 0, axis=-1)
         scale = xp.where(se > 0, se, 1)
@@ -168,4 +172,5 @@ class Fit:
         estimate, finite = estimates.of_rows(matrix, at)
         aliased = xp.any((matrix != 0) & estimates.aliased[..., None, at], axis=-1)
         cov = matrix @ estimates.cov[..., at, at] @ xp.swapaxes(matrix, -1, -2)
-        return xp.where(aliased, xp.nan, estimate), cov, finite & ~aliased
+        unsigned = ~finite & xp.any((matrix != 0) & estimates.unsigned[..., None, at], axis=-1)
+        return xp.where(aliased | unsigned, xp.nan, estimate), cov, finite & ~aliased

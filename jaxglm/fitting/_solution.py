@@ -16,6 +16,8 @@ class Notes(NamedTuple):
     aliased: Array
     pinned: Array
     """Held by the edge of the domain."""
+    unsigned: Array
+    """Diverging, but as well to one side as to the other."""
     direction: Array
     """Along which the likelihood rises for ever."""
     undetermined: Array
@@ -34,6 +36,7 @@ class Notes(NamedTuple):
             iterations=iterations,
             aliased=none,
             pinned=none,
+            unsigned=none,
             direction=zeros,
             undetermined=zeros,
             barrier=Barrier(xp.zeros_like(typical), typical),

@@ -113,9 +113,12 @@ class Block:
 
 
 def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
-    value, *derivatives = block.terms(function)
-    # Where the value is finite and a derivative is not, a formula has overflowed on a flat tail.
-    score, information = (jnp.where(jnp.isfinite(term), term, 0) for term in derivatives)
+    value, score, information = block.terms(function)
+    # Where the value is finite and a derivative is not, a formula has overflowed. On a flat tail
+    # the derivative is zero; elsewhere the point must be refused.
+    score = jnp.where(jnp.isfinite(score), score, 0)
+    flat = jnp.all(jnp.abs(score) <= 1e-4 * block.weight, axis=0)
+    information = jnp.where(flat & ~jnp.isfinite(information), 0, information)
     count, weight = len(block.designs), block.weight
     curvature = jnp.abs(jnp.stack([information[d, d] for d in range(len(score))]))
     offset = block.each.rows.offset

@@ -19,7 +19,8 @@ _ALIASED_BELOW = 1e-12
 class _Sums(NamedTuple):
     invalid: Array
     walled: Array
-    weight: Array
+    count: Array
+    reciprocal_weight: Array
     gram: Array
     targets: Array
 
@@ -33,6 +34,8 @@ class Survey(NamedTuple):
     last: Array
     """In the basis: the projections of a constant, of the offset and of the last iterate."""
     norms: Array
+    light_weight: Array
+    """The harmonic mean of the weights, which the lightest rows decide."""
     invalid: Array
     walled: Array
     too_coarse: Array
@@ -55,7 +58,8 @@ def _sums(rows: Rows, model: Model, point: Point) -> _Sums:
     return _Sums(
         invalid=jnp.sum(invalid, dtype=eta.dtype),
         walled=jnp.sum(block.active & _terms.walled(block.shared, block.each), dtype=eta.dtype),
-        weight=block.weight.sum(),
+        count=jnp.sum(block.active, dtype=eta.dtype),
+        reciprocal_weight=jnp.sum(block.counted(1 / block.weight)),
         gram=block.matrix(identity_like(arguments)[..., None] * block.weight),
         targets=jnp.stack([block.vector(block.weight * target) for target in targets]),
     )
@@ -84,7 +88,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
             gram, lambda column: rounding @ xp.abs(before.basis @ column)
         )
         basis = before.basis @ transform
-        invalid = (sums.invalid > 0) | ~(sums.weight > 0) | ~xp.all(xp.isfinite(gram))
+        invalid = (sums.invalid > 0) | (sums.count == 0) | ~xp.all(xp.isfinite(gram))
         # The columns now have length 1, so these sums tell how much has cancelled to leave that.
         usable = resolved & (300 * eps * (norms @ xp.abs(basis)) < 1)
         accurate = resolved & (own_norms @ xp.abs(transform) < 30)
@@ -96,6 +100,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
             offset,
             last,
             norms=norms,
+            light_weight=sums.count / sums.reciprocal_weight,
             invalid=invalid,
             walled=sums.walled > 0,
             too_coarse=~xp.all(aliased | usable),
@@ -103,6 +108,8 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
         return _Pass(after, state.count + 1, invalid | xp.all(aliased | accurate))
 
     zeros, no = xp.zeros_like(point.params), xp.asarray(False)
-    blank = Survey(identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, no, no, no)
+    blank = Survey(
+        identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, zeros[0], no, no, no
+    )
     state = _Pass(blank, xp.int32(0), no)
     return loop(lambda s: ~s.finished & (s.count < _MOST_PASSES), one_pass, state).survey

@@ -3,10 +3,13 @@
 import importlib
 import math
 from types import ModuleType
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxglm._arrays import Array, namespace, stop_gradient
+from jaxglm._arrays import Array, namespace
 
 
 def _special(*arrays: Array) -> ModuleType:
@@ -20,8 +23,8 @@ def wald_p(statistic: Array, df: Array, df_resid: Array | None) -> Array:
     xp, special = namespace(statistic), _special(statistic)
     if df_resid is None:
         return special.gammaincc(df / 2, statistic / 2)
-    df_resid = stop_gradient(df_resid)
-    exact = special.betainc(df_resid / 2, df / 2, df_resid / (df_resid + statistic))
+    beta = special.betainc if xp is np else _incomplete_beta
+    exact = beta(df_resid / 2, df / 2, df_resid / (df_resid + statistic))
     nearly = special.gammaincc(df / 2, _as_chi_square(statistic, df, df_resid) / 2)
     return xp.where(_is_large(df_resid), nearly, exact)
 
@@ -31,7 +34,7 @@ def two_sided_log_p(statistic: Array, df_resid: Array | None) -> Array:
     xp, special = namespace(statistic), _special(statistic)
     if df_resid is None:
         return math.log(2) + special.log_ndtr(-xp.abs(statistic))
-    df_resid, square = stop_gradient(df_resid), statistic**2
+    square = statistic**2
     threshold = -1.3 * math.log(xp.finfo(statistic.dtype).tiny)
     far = square > threshold
     near = xp.log(wald_p(xp.where(far, 1, square), xp.ones_like(square), df_resid))
@@ -44,6 +47,21 @@ def two_sided_log_p(statistic: Array, df_resid: Array | None) -> Array:
         series = series + term
     leading = -half * xp.log1p(square / df_resid) + xp.log1p(df_resid / square) / 2
     return xp.where(far, leading - xp.log(half) - special.betaln(half, 0.5) + xp.log(series), near)
+
+
+@jax.custom_jvp
+def _incomplete_beta(a: Array, b: Array, x: Array) -> Array:
+    return jax.lax.betainc(*jnp.broadcast_arrays(a, b, x))
+
+
+@_incomplete_beta.defjvp
+def _incomplete_beta_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> Any:
+    """JAX has no derivative in `a`, which moves with frequency weights and a ridge."""
+    (a, b, x), (da, _, dx) = primals, tangents
+    value, step = _incomplete_beta(a, b, x), jnp.finfo(x.dtype).eps ** (1 / 3) * jnp.sqrt(a)
+    in_a = (_incomplete_beta(a + step, b, x) - _incomplete_beta(a - step, b, x)) / (2 * step)
+    in_x = jax.scipy.stats.beta.pdf(jnp.where(x < 1, x, 0.5), a, b) * (x < 1)
+    return value, in_a * da + in_x * dx
 
 
 def _is_large(df_resid: Array) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from jaxglm._arrays import Array, namespace
 from jaxglm.fitting._objective import dispersion, evaluation, limits, mean_curvature, size
 from jaxglm.fitting._problem import Problem
-from jaxglm.fitting._solution import Notes, code
+from jaxglm.fitting._reading import read_path
+from jaxglm.fitting._solution import code
 from jaxglm.fitting._start import Start
 from jaxglm.fitting._status import Cause, Status
 from jaxglm.fitting._sums import Point, Sums, Yardsticks, expected_sums, merit_sums, observed_sums
@@ -18,7 +19,6 @@ from jaxglm.solver import (
     Evaluation,
     Optimum,
     Origin,
-    Path,
     absolute_spectrum,
     follow,
     identity_like,
@@ -70,7 +70,8 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
     origin = Origin(
         dispersion=dispersion(yardsticks, problem, magnitude),
         size=magnitude,
-        one_row=xp.max(level[: layout.coef_count]) * yardsticks.weight / yardsticks.count,
+        one_row=xp.max(level[: layout.coef_count]) * surveyed.light_weight,
+        walled=surveyed.walled,
         may_escape=~layout.is_bounded,
     )
     budget = problem.max_iter - quick.notes.iterations
@@ -84,7 +85,12 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
         informations.append(expected + xp.diag(path.flat))
     inverses = tuple(axes @ kept @ invert(matrix) @ (axes @ kept).T for matrix in informations)
 
-    notes = _read_path(path, problem, surveyed, origin, problem.model.uncentred(axes), quick.notes)
+    def merit(at: Array) -> Array:
+        point = Point(centre + axes @ at)
+        return sweep.add(merit_sums, problem.model, point, light=True)[0]
+
+    notes = read_path(path, problem, origin, problem.model.uncentred(axes), merit, quick.notes)
+    notes = notes._replace(aliased=surveyed.aliased)
     cause = code(surveyed.too_coarse, Cause.TOO_COARSE, notes.cause)
     cause = code(usable, cause, Cause.NO_START)
     status = code(cause == Cause.NONE, notes.status, Status.NOT_CONVERGED)
@@ -134,36 +140,3 @@ def _scaled_axes(
     values, vectors = absolute_spectrum(identity_like(share) - share + share / xp.outer(root, root))
     scaled = vectors * xp.sqrt(values) @ vectors.T
     return axes @ invert(scaled), scaled @ move
-
-
-def _read_path(
-    path: Path, problem: Problem, surveyed: Survey, origin: Origin, axes: Array, before: Notes
-) -> Notes:
-    """Say what the path's flat and stiff directions mean for each of the user's parameters."""
-    xp = namespace(axes)
-    basis = axes @ path.basis
-    flat, stiff, ordinary = (
-        basis**2 @ kind for kind in (path.flat, path.stiff, ~path.flat & ~path.stiff)
-    )
-    unbounded = flat > 0.01 * (ordinary + stiff)
-    pinned = (stiff > ordinary) & ~unbounded
-    # Irrational weights, so that no contrast of the flat directions cancels by accident.
-    weights = (2 + xp.cos(xp.arange(flat.size, dtype=flat.dtype))) * path.flat
-    spread = xp.sqrt(path.strength * origin.one_row / xp.maximum(weights @ weights, 1))
-
-    escaping = path.escaping(origin)
-    separated = escaping & xp.any(unbounded & problem.model.layout.is_coef)
-    on_edge = xp.any(path.stiff) | escaping | (xp.any(path.flat) & surveyed.walled)
-    iterations = before.iterations + path.iterations
-    cause = code(xp.any(path.flat) & ~on_edge, Cause.NOT_IDENTIFIED, Cause.NONE)
-    unfinished = code(iterations >= problem.max_iter, Cause.ITERATIONS, Cause.STALLED)
-    return Notes(
-        status=code(separated, Status.SEPARATED, code(on_edge, Status.BOUNDARY, Status.CONVERGED)),
-        cause=code(path.converged | (cause != Cause.NONE), cause, unfinished),
-        iterations=iterations,
-        aliased=surveyed.aliased,
-        pinned=pinned,
-        direction=axes @ path.escape * (unbounded & escaping),
-        undetermined=basis @ weights * spread * unbounded,
-        barrier=before.barrier._replace(strength=path.barrier),
-    )

@@ -188,7 +188,7 @@ class Model:
     def wald_test(self, hypothesis: str | Any, r: Any = 0) -> Test:
         """Test constraints jointly: text such as "a = b, c = 0", or `hypothesis @ coef = r`."""
         matrix, values, _ = self._constraints(hypothesis)
-        test = self.fit.wald_test(matrix, values + r)
+        test = self.fit.wald_test(matrix, values + r if isinstance(hypothesis, str) else r)
         if np.isnan(test.statistic):
             raise ValueError(
                 "This hypothesis cannot be tested: it contradicts itself, or it involves a "
@@ -215,7 +215,9 @@ class Model:
         if interval not in ("confidence", None):
             raise ValueError(f"`interval` must be 'confidence' or None, not {interval!r}.")
         if data is not None:
-            rows = NewRows.of_data(data, self._sample, self.fit.family, offset, exposure, columns)
+            rows = NewRows.of_data(
+                data, self._sample, self.fit.family, scale, offset, exposure, columns
+            )
         elif offset is None and exposure is None and columns is None:
             rows = NewRows.of_sample(self._sample)
         else:

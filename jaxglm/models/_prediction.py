@@ -28,6 +28,7 @@ class NewRows(NamedTuple):
         data: Any,
         sample: Sample,
         family: Likelihood,
+        scale: str,
         offset: Any,
         exposure: Any,
         columns: Mapping[str, Any] | None,
@@ -38,7 +39,9 @@ class NewRows(NamedTuple):
                     raise ValueError(f"The fit had `{name}`, so a prediction needs it too.")
             per_row = {"offset": offset, "exposure": exposure, "columns": columns}
             return cls(_in_fitted_order(data, sample), per_row, _labels(data))
-        needed = family.mean_arguments & set(sample.options.columns or ())
+        needed = (
+            family.mean_arguments & set(sample.options.columns or ()) if scale != "link" else ()
+        )
         columns = dict.fromkeys(needed) | dict(columns or {})
         found = sample.encoding.encode(
             data, {"offset": offset, "exposure": exposure} | column_keys(columns)
@@ -80,4 +83,7 @@ def _labels(data: Any) -> pd.Index | None:
 def _in_fitted_order(data: Any, sample: Sample) -> Any:
     """A frame that has the model's column names is read by name, not by position."""
     names = list(sample.names[0][sample.add_intercept :])
-    return data[names] if set(names) <= set(getattr(data, "columns", ())) else data
+    found = set(getattr(data, "columns", ()))
+    if found & set(names) and (missing := [name for name in names if name not in found]):
+        raise ValueError(f"The new data lack the columns {missing}.")
+    return data[names] if found & set(names) else data

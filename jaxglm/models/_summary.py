@@ -38,8 +38,10 @@ def summarise(
     fit: Fit, sample: Sample, table: pd.DataFrame, null_deviance: float, aic: float, bic: float
 ) -> Summary:
     family = fit.family
-    links = ", ".join(link.name for link in family.links)
-    heading = [f"{family.name} family, {links} link", *filter(None, [sample.formula])]
+    several = len(family.parts) > 1
+    pairs = zip(family.parts, family.links, strict=True)
+    links = ", ".join(f"{link.name} link{f' for {part}' * several}" for part, link in pairs)
+    heading = [f"{family.name} family, {links}", *filter(None, [sample.formula])]
     if sample.success is not None:
         heading.append(f"A success is {sample.response} = {sample.success}")
     heading.append(f"{_count(fit.nobs)} observations")
@@ -86,6 +88,8 @@ def _describe_extra(fit: Fit, name: str) -> str:
         return ", ".join(f"{value:.4g}" for value in np.ravel(values))
 
     detail = f"se {numbers(fit.extra_se[name])}" if name in fit.family.estimated else "fixed"
+    if np.isnan(fit.extra_se[name]).all():
+        detail = "no standard error"
     return f"{name} = {numbers(fit.extra[name])} ({detail})"
 
 

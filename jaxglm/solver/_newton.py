@@ -11,7 +11,7 @@ from jaxglm._arrays import Array, namespace
 from jaxglm.solver._drivers import rarely, select, uneven_loop
 from jaxglm.solver._linalg import absolute_spectrum, identity_like, solve_definite
 
-_SHORTEST_STEP = 1e-12
+_SHORTEST_STEP = 1e-30
 
 
 class Evaluation(NamedTuple):
@@ -86,7 +86,9 @@ def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = Fal
     # Rounding can keep the decrement from reaching the tolerance: then it stops falling.
     stalled = (decrement <= _near(trial, limits)) & (decrement >= 0.9 * state.decrement)
     degenerate = ~(weakest * limits.inflation > 1)
-    stationary = ((decrement <= limits.tol**2 * trial.dispersion) | stalled) & ~guessed
+    # Near a maximum it falls ever faster; on the way to infinity, only by a steady factor.
+    arrived = (decrement <= limits.tol**2 * trial.dispersion) & (decrement <= 0.1 * state.decrement)
+    stationary = (arrived | stalled) & ~guessed
     advanced = state._replace(
         params=state.trial,
         point=trial,
@@ -100,7 +102,8 @@ def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = Fal
 
     # The secant through the two slopes estimates where the merit peaks along the line.
     peak = xp.clip(state.decrement / (state.decrement - slope), 0.1, 0.5)
-    length = state.length * xp.where(finite & xp.isfinite(peak), peak, 0.2)
+    shrink = xp.where(finite & xp.isfinite(peak), peak, 0.2)
+    length = state.length * xp.where(state.length < 1e-3, shrink / 10, shrink)
     retreated = state._replace(length=length, stuck=first | (length < _SHORTEST_STEP))
     return select(accepted, advanced, retreated)._replace(evaluations=state.evaluations + 1)
 

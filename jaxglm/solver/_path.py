@@ -48,6 +48,8 @@ class Origin(NamedTuple):
     size: Array
     one_row: Array
     """The squared length of a move that takes one row a long way."""
+    walled: Array
+    """Whether the objective has a barrier."""
     may_escape: Array
     """Which coordinates the objective can bear to see very large."""
 
@@ -116,7 +118,7 @@ def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> 
     last = path.phase == _Phase.LIMIT
 
     ridge = xp.where(regularised, path.strength * _SHRINK, 0)
-    barrier = xp.where(regularised, ridge, path.barrier)
+    barrier = xp.where(regularised, ridge * origin.walled, path.barrier)
     held = path.flat & last
     basis = path.basis * ~held
     escape = path.escape * origin.may_escape * (last & path.escaping(origin))
@@ -147,7 +149,7 @@ def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> 
 
     # A leap in a direction that was not truly flat costs far more than the barrier can explain.
     allowed = 1e-3 * origin.dispersion + 100 * eps * xp.abs(path.merit)
-    allowed += path.strength * path.leap * (escape @ escape)
+    allowed += barrier * path.leap * (escape @ escape)
     converged = found.converged & (plain | (last & (found.point.merit >= path.merit - allowed)))
     # The rounding in a long leap can carry a row that lies against a wall through it.
     retry = last & ~converged & (barrier > 0) & xp.any(escape != 0) & (path.leap > 1)
@@ -156,7 +158,7 @@ def _stage(objective: Objective, path: Path, origin: Origin, limits: Limits) -> 
     # A stage that fails has met the limit of precision: go on from the last one that did not.
     following = select(
         found.converged | (path.stages < 2),
-        _advance(reached._replace(strength=ridge, barrier=ridge), found, origin),
+        _advance(reached._replace(strength=ridge, barrier=barrier), found, origin),
         path._replace(phase=xp.int32(_Phase.LIMIT)),
     )
     following = select(last, path._replace(leap=path.leap / 20), following)
@@ -173,14 +175,16 @@ def _advance(path: Path, found: State, origin: Origin) -> Path:
     basis = path.basis @ vectors / xp.sqrt(ratios)
     move = found.params @ vectors * xp.sqrt(ratios)
     comparable = path.stages > 0
-    flat, stiff = comparable & (ratios < _FLAT), comparable & (ratios > _STIFF)
+    flat, stiff = comparable & (ratios < _FLAT), comparable & (ratios > _STIFF) & origin.walled
 
     ordinary = comparable & xp.all(xp.abs(xp.log(ratios)) < 0.01)
     pressed = basis @ (move * stiff)
     on_edge = xp.any(stiff) & (pressed @ pressed < eps * (origin.size + path.point @ path.point))
     # A thin margin between two classes, or a faint curvature, shows only under a weaker ridge.
     escape = basis @ (move * flat)
-    held_back = path.strength * (escape @ escape) > 0.01 * origin.one_row
+    held_back = path.strength * (escape @ escape) > 0.01 * xp.minimum(
+        origin.one_row, origin.dispersion
+    )
     unclear = xp.any(~flat & ~stiff & (xp.abs(xp.log(ratios)) > 0.3))
     weakest = path.strength * _SHRINK < xp.where(held_back | unclear, eps**2, 30 * eps)
     return path._replace(
