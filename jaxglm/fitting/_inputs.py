@@ -91,7 +91,7 @@ def gather(
         start=_named_starts(options.start, family),
         tol=options.tol,
         max_iter=min(options.max_iter, 2**30)
-        if np.isscalar(options.max_iter)
+        if isinstance(options.max_iter, int | float)
         else options.max_iter,
         choices=options.choices(family),
     )

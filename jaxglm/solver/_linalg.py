@@ -63,14 +63,15 @@ def _eliminate(matrices: Array, right: Array) -> tuple[Array, Array]:
     count = matrices.shape[-1]
     table = jnp.concatenate([matrices, right.reshape(*right.shape[:2], -1)], -1).transpose(1, 2, 0)
 
-    def clear_column(table: Array, j: Array) -> tuple[Array, Array]:
-        pivot = jnp.where(table[j, j] > 0, table[j, j], jnp.nan)
-        row = table[j] / pivot
-        is_j = (jnp.arange(count) == j)[:, None, None]
-        return jnp.where(is_j, row, table - table[:, j, None] * row), pivot
+    def clear_column(j: Array, table: Array) -> Array:
+        multiples = jnp.where((jnp.arange(count) == j)[:, None], 0, table[:, j] / table[j, j])
+        beyond = (jnp.arange(table.shape[1]) > j)[:, None]
+        return table - multiples[:, None] * jnp.where(beyond, table[j], 0)
 
-    table, pivots = jax.lax.scan(clear_column, table, jnp.arange(count))
-    return table[:, count:].transpose(2, 0, 1).reshape(right.shape), pivots.T
+    table = jax.lax.fori_loop(0, count, clear_column, table).transpose(2, 0, 1)
+    pivots = jnp.sum(jnp.where(np.eye(count, dtype=bool), table[..., :count], 0), axis=-1)
+    pivots = jnp.where(jnp.all(pivots > 0, axis=-1, keepdims=True), pivots, jnp.nan)
+    return (table[..., count:] / pivots[..., None]).reshape(right.shape), pivots
 
 
 def invert(matrix: Array) -> Array:
