@@ -23,7 +23,7 @@ class Start(NamedTuple):
 class _Moments(NamedTuple):
     weight: Array
     response: Array
-    first: list[tuple[Array, Array, Array]]
+    first: list[tuple[Array, Array, Array | None]]
     """For each design, its first column's products with 1, with itself and with the offset."""
 
 
@@ -32,9 +32,9 @@ def start(sweep: Sweep, problem: Problem, every: int) -> Start:
 
 
 def _moments(rows: Rows) -> _Moments:
-    offset = 0 if rows.offset is None else rows.offset
     columns = [design.first_column for design in rows.designs]
-    terms = _Moments(1, rows.response, [(x, x * x, x * offset) for x in columns])
+    first = [(x, x * x, None if rows.offset is None else x * rows.offset) for x in columns]
+    terms = _Moments(1, rows.response, first)
     return jax.tree.map(lambda term: jnp.sum(jnp.where(rows.active, rows.weight * term, 0)), terms)
 
 
@@ -55,7 +55,7 @@ def _from_moments(moments: _Moments, model: Model, given: dict[str, Array]) -> S
         zip(firsts, layout.widths, strict=True)
     ):
         level = jnp.where(jnp.isfinite(levels[k]), levels[k], 0)
-        coef = (level * total - with_offset * (k == 0)) / squares
+        coef = (level * total - (0 if k or with_offset is None else with_offset)) / squares
         pieces.append(jnp.where(jnp.isfinite(coef) & (np.arange(width) == 0), coef, 0))
     params = jnp.concatenate([*pieces, free])
     if "coef" in given:

@@ -123,7 +123,7 @@ def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
     curvature = jnp.abs(jnp.stack([information[d, d] for d in range(len(score))]))
     offset = block.each.rows.offset
     yardsticks = Yardsticks(
-        count=block.active.astype(weight.dtype),
+        count=block.active.astype(weight.dtype) if block.each.rows.factors else weight,
         weight=weight,
         curvature=curvature,
         score_squares=None if block.shared.family.unit_scale else sum(score[:count] ** 2),

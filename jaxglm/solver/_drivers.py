@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.solver._batching import gathering_cond, refilling_loop
@@ -20,7 +21,9 @@ State = TypeVar("State")
 def select(condition: Array, if_true: State, if_false: State) -> State:
     if not isinstance(condition, jax.Array):
         return if_true if condition else if_false
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+    # As one array: XLA would compile a kernel for each, with its own copy of the condition.
+    (flat, unravel), other = ravel_pytree(if_true), ravel_pytree(if_false)[0]
+    return unravel(jnp.where(condition, flat, other))
 
 
 def loop(running: Callable[[State], Array], body: Callable[[State], State], state: State) -> State:
@@ -35,7 +38,17 @@ def uneven_loop(
     running: Callable[[State], Array], body: Callable[[State], State], state: State
 ) -> State:
     """A `loop` with a costly body, and a length that differs among the members of a batch."""
-    return (loop if namespace(state) is np else refilling_loop)(running, body, state)
+    if namespace(state) is np:
+        return loop(running, body, state)
+    # XLA compiles, and a batch gathers, each array of the state apart: so make it one.
+    flat, unravel = ravel_pytree(state)
+    return unravel(
+        refilling_loop(
+            lambda flat: running(unravel(flat)),
+            lambda flat: ravel_pytree(body(unravel(flat)))[0],
+            flat,
+        )
+    )
 
 
 def rarely(
