@@ -4,16 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxglm.families import (
+    Beta,
     Binomial,
     Family,
     Gamma,
     Gaussian,
+    Hurdle,
     InverseGaussian,
     Link,
+    Multinomial,
+    NegativeBinomial,
+    Ordinal,
     Poisson,
     QuasiBinomial,
     QuasiPoisson,
+    StudentT,
+    Tweedie,
+    ZeroInflated,
+    aranda_ordaz_link,
     between,
+    box_cox_link,
     positive,
     power_link,
     real,
@@ -30,9 +40,10 @@ from jaxglm.fitting import (
 )
 
 if TYPE_CHECKING:
-    from jaxglm.models import Model, glm
+    from jaxglm.models import Model, glm, hazard, loglinear
 
 __all__ = [
+    "Beta",
     "Binomial",
     "ConvergenceError",
     "Family",
@@ -40,19 +51,30 @@ __all__ = [
     "FitWarning",
     "Gamma",
     "Gaussian",
+    "Hurdle",
     "InverseGaussian",
     "Link",
     "Model",
+    "Multinomial",
+    "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",
     "Ridge",
     "Status",
+    "StudentT",
+    "Tweedie",
+    "ZeroInflated",
+    "aranda_ordaz_link",
     "batched",
     "between",
+    "box_cox_link",
     "fit",
     "fit_many",
     "glm",
+    "hazard",
+    "loglinear",
     "positive",
     "power_link",
     "real",
@@ -61,7 +83,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Load pandas and formulaic only for those who use data frames."""
-    if name in ("Model", "glm"):
+    if name in ("Model", "glm", "hazard", "loglinear"):
         return getattr(importlib.import_module("jaxglm.models"), name)
     raise AttributeError(f"module 'jaxglm' has no attribute {name!r}")
 

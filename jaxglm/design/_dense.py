@@ -15,10 +15,13 @@ _CENTRE_SAMPLE = 64
 class Dense(Node):
     """Panels of columns side by side, after an optional intercept. They are never joined."""
 
-    _static = ("intercept",)
+    _static = ("intercept", "has_constant")
 
-    def __init__(self, panels: Sequence[Array], intercept: bool = False) -> None:
-        self.panels, self.intercept = tuple(panels), intercept
+    def __init__(
+        self, panels: Sequence[Array], intercept: bool = False, has_constant: bool = False
+    ) -> None:
+        """`has_constant` says that the model has a constant of its own, outside the design."""
+        self.panels, self.intercept, self.has_constant = tuple(panels), intercept, has_constant
 
     @property
     def width(self) -> int:
@@ -92,6 +95,9 @@ class Dense(Node):
         panels = [stop_gradient(cast(panel[::every])) for panel in self.panels]
         kept = True if active is None else active[::every, None]
         sample = self.replace(panels=[xp.where(xp.isfinite(p) & kept, p, 0) for p in panels])
+        if self.has_constant:  # all are centred, so that a dependence on it shows as aliasing
+            count = xp.maximum(xp.sum(xp.ones_like(panels[0][:, :1]) * kept), 1)
+            return tuple(xp.sum(panel, axis=0) / count for panel in sample.panels)
         first, centres = sample.first_column, []
         for index, panel in enumerate(sample.panels):
             centre = first @ panel / (first @ first)
@@ -103,6 +109,6 @@ class Dense(Node):
         return tuple(centres)
 
     def centred(self, centres: tuple[Array, ...]) -> Self:
-        first = 1 if self.intercept else self.panels[0][:, :1]
+        first = 1 if self.intercept or self.has_constant else self.panels[0][:, :1]
         panels = tuple(p - first * centre for p, centre in zip(self.panels, centres, strict=True))
         return self.replace(panels=panels)

@@ -1,5 +1,7 @@
 """What a model is: families, links and their further parameters."""
 
+from jaxglm.families._by_name import as_family
+from jaxglm.families._categorical import Multinomial, Ordinal
 from jaxglm.families._custom import Family
 from jaxglm.families._exponential import (
     Binomial,
@@ -9,28 +11,40 @@ from jaxglm.families._exponential import (
     Poisson,
     QuasiBinomial,
     QuasiPoisson,
-    as_family,
 )
-from jaxglm.families._extra import Estimated, between, positive, real
+from jaxglm.families._extra import between, positive, real
 from jaxglm.families._functions import Values
-from jaxglm.families._likelihood import Likelihood
-from jaxglm.families._links import Link, power_link
+from jaxglm.families._likelihood import Likelihood, Response
+from jaxglm.families._links import Link, aranda_ordaz_link, box_cox_link, power_link
+from jaxglm.families._overdispersed import Beta, NegativeBinomial, StudentT
+from jaxglm.families._tweedie import Tweedie
+from jaxglm.families._two_part import Hurdle, ZeroInflated
 
 __all__ = [
+    "Beta",
     "Binomial",
-    "Estimated",
     "Family",
     "Gamma",
     "Gaussian",
+    "Hurdle",
     "InverseGaussian",
     "Likelihood",
     "Link",
+    "Multinomial",
+    "NegativeBinomial",
+    "Ordinal",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",
+    "Response",
+    "StudentT",
+    "Tweedie",
     "Values",
+    "ZeroInflated",
+    "aranda_ordaz_link",
     "as_family",
     "between",
+    "box_cox_link",
     "positive",
     "power_link",
     "real",

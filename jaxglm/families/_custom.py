@@ -33,6 +33,8 @@ class Family(Likelihood):
     """
 
     _static = (*Likelihood._static, "has_variance", "has_deviance")
+    may_count = True
+    reads_extra_itself = False
 
     def __init__(
         self,

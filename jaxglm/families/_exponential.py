@@ -6,7 +6,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
-from jaxglm._arrays import Array
+from jaxglm._arrays import Array, namespace
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
 from jaxglm.families._links import Link
@@ -37,7 +37,7 @@ class _Exponential(Likelihood):
         return self.links[0].log_inverse(eta[0], values)
 
 
-class _Continuous(_Exponential):
+class Continuous(_Exponential):
     """A family whose dispersion is estimated, and divided by a row's weight."""
 
     estimates_dispersion = True
@@ -59,14 +59,14 @@ class _Continuous(_Exponential):
         return 0.5 * jnp.log(precision / (2 * math.pi))
 
 
-class _Positive(_Continuous):
+class _Positive(Continuous):
     support_text = "positive"
 
     def supports(self, y: Array, values: Values) -> Array:
         return jnp.isfinite(y) & (y > 0)
 
 
-class Gaussian(_Continuous):
+class Gaussian(Continuous):
     """Real responses with constant variance. The default link is the identity."""
 
     canonical_link = "identity"
@@ -139,7 +139,7 @@ class Poisson(_Exponential):
     """Counts, or rates with `weights`. The default link is the log."""
 
     canonical_link = "log"
-    unit_scale = True
+    unit_scale = may_count = True
     support_text = "zero or more"
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
@@ -179,8 +179,15 @@ class Binomial(_Exponential):
     """0/1 outcomes, counts with `trials`, or proportions with `weights`. Default link: logit."""
 
     canonical_link = "logit"
-    takes_trials = unit_scale = True
+    takes_trials = unit_scale = may_count = True
     support_text = "between 0 and 1, or between 0 and `trials` if those are given"
+
+    def unpack(self, y: Array, trials: Array | None) -> tuple[Array, Array | None, dict]:
+        if y.shape[1:] != (2,) or trials is not None:
+            return y, trials, {}
+        xp = namespace(y)
+        least = xp.min(y, axis=1)  # of successes and failures
+        return y[:, 0], xp.where(least < 0, least, y[:, 0] + y[:, 1]), {}
 
     def log_complement(self, eta: Array, values: Values) -> Array:
         return self.links[0].log_complement(eta[0], values)
@@ -237,7 +244,7 @@ class Binomial(_Exponential):
 
 class _Quasi(_Exponential):
     estimates_dispersion = True
-    has_loglik = unit_scale = False
+    has_loglik = unit_scale = may_count = False
 
     def draw(
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
@@ -251,23 +258,3 @@ class QuasiPoisson(_Quasi, Poisson):
 
 class QuasiBinomial(_Quasi, Binomial):
     """Binomial's mean and variance function, with the dispersion estimated."""
-
-
-_BY_NAME = {
-    family.__name__.lower(): family
-    for family in (Gaussian, Binomial, Poisson, Gamma, InverseGaussian, QuasiPoisson, QuasiBinomial)
-}
-
-
-def as_family(family: Likelihood | str) -> Likelihood:
-    if isinstance(family, Likelihood):
-        return family
-    if not isinstance(family, str):
-        raise TypeError(
-            f"`family` must be a name or a family object, not {family!r}. Call the class, as in "
-            "Poisson(), or wrap a log-likelihood as Family(function)."
-        )
-    name = "".join(filter(str.isalpha, family.lower()))
-    if name not in _BY_NAME:
-        raise ValueError(f"Unknown family {family!r}. Choose from {', '.join(_BY_NAME)}.")
-    return _BY_NAME[name]()

@@ -77,6 +77,15 @@ def positive(start: Array = 1.0) -> Estimated:
     return _Positive(start)
 
 
+def positive_unless_given(value: Any, name: str, start: float = 1.0) -> Any:
+    """A built-in family's parameter: estimated if `value` is None, and else as given."""
+    if isinstance(value, int | float) and not 0 < value < np.inf:
+        raise ValueError(
+            f"`{name}` must be positive and finite, or None to estimate it; not {value}."
+        )
+    return positive(start) if value is None else as_leaf(value)
+
+
 def between(low: Array, high: Array, start: Array) -> Estimated:
     """Declare a parameter that is estimated and stays between the finite `low` and `high`."""
     if any(isinstance(bound, float) and np.isinf(bound) for bound in (low, high)):

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,16 @@ from jaxglm._arrays import Array, Node
 from jaxglm.families._extra import Estimated, declared
 from jaxglm.families._functions import RowFunction, Values
 from jaxglm.families._links import Link, as_link
+
+
+class Response(NamedTuple):
+    """What can be seen of a categorical response before a fit."""
+
+    levels: tuple[Any, ...] | None
+    """Those that occur; None if the response is traced, or a matrix."""
+    ordered: bool
+    width: int = 0
+    """The number of columns, if it is a matrix of counts."""
 
 
 class Likelihood(Node, abc.ABC):
@@ -24,10 +34,19 @@ class Likelihood(Node, abc.ABC):
     estimates_dispersion: ClassVar[bool] = False
     unit_scale: ClassVar[bool] = False
     """Whether `kernel` is known to be a log-likelihood as it stands, and not a multiple of one."""
-    has_loglik: ClassVar[bool] = True
-    takes_trials: ClassVar[bool] = False
+    has_loglik = True
+    takes_trials = False
+    may_count = False
+    reads_extra_itself = True
+    levels: tuple[Any, ...] | None = None
+    """The classes of a categorical family; empty until they are known."""
+    codes: tuple[float, ...] = ()
+    one_design = False
+    """Whether one formula serves all linear predictors."""
+    holds_intercept: str | None = None
+    """An extra that enters as `extra - eta`, and so takes the intercept's place."""
     default_information: ClassVar[str] = "observed"
-    support_text: ClassVar[str] = "in the family's support"
+    support_text = "in the family's support"
     has_variance = has_deviance = False
 
     def __init__(
@@ -71,7 +90,7 @@ class Likelihood(Node, abc.ABC):
             y = y if trials is None else y / jnp.where(trials == 0, 1, trials)
             return self.log_density(y, eta, values, None, trials, dispersion)
 
-        self.check_trials(trials)
+        self._check_ready(trials)
         return self.over_rows(row, eta, extra, columns, y, dispersion, trials)
 
     def sample(
@@ -90,7 +109,7 @@ class Likelihood(Node, abc.ABC):
             own = jax.random.fold_in(key, jax.lax.axis_index("row"))
             return jnp.asarray(self.draw(own, eta, values, trials, dispersion), eta.dtype)
 
-        self.check_trials(trials)
+        self._check_ready(trials)
         return self.over_rows(row, eta, extra, columns, dispersion, trials)
 
     def over_rows(
@@ -114,7 +133,13 @@ class Likelihood(Node, abc.ABC):
             predictors, columns, further = jax.tree.unflatten(structure, leaves)
             return function(jnp.stack(predictors), shared | columns, *further)
 
-        return jax.vmap(row, axis_name="row")(*map(jnp.ravel, leaves)).reshape(leaves[0].shape)
+        results = jax.vmap(row, axis_name="row")(*map(jnp.ravel, leaves))
+        return results.reshape(leaves[0].shape + results.shape[1:])
+
+    def _check_ready(self, trials: Array | None) -> None:
+        self.check_trials(trials)
+        if self.levels == ():
+            raise ValueError(f"State the classes of {self.name}, or use the `family` of a fit.")
 
     def check_trials(self, trials: Array | None) -> None:
         if trials is not None and not self.takes_trials:
@@ -169,6 +194,33 @@ class Likelihood(Node, abc.ABC):
         """The mean of `count` responses, moved off the edge of the range of means."""
         return mean_response
 
+    def first_level(self, typical: Array, values: Values) -> Array:
+        """A constant at which to start the first linear predictor; NaN if there is no guess."""
+        return self.links[0].forward(typical, values)
+
+    def guess_extra(self, mean: Array, variance: Array) -> dict[str, Array]:
+        """Starts for extras that have the units of the response, given its moments."""
+        return {}
+
+    def for_response(self, response: Response) -> Self:
+        """A categorical family with its classes known."""
+        return self
+
+    def unpack(self, y: Array, trials: Array | None) -> tuple[Array, Array | None, dict]:
+        """All rows' response as a vector, the trials that multiply it, and any further columns."""
+        return y, trials, {}
+
+    @property
+    def responses_per_row(self) -> int:
+        return 1
+
+    @property
+    def description(self) -> str:
+        several = len(self.parts) > 1
+        pairs = zip(self.parts, self.links, strict=True)
+        links = (f"{link.name} link{f' for {part}' * several}" for part, link in pairs)
+        return f"{self.name} family, {', '.join(links)}"
+
     @property
     def canonical(self) -> bool:
         """Whether observed and expected information are known to be the same."""
@@ -188,6 +240,10 @@ class Likelihood(Node, abc.ABC):
     def fixed(self) -> dict[str, Array]:
         return {name: e for name, e in self.extra.items() if not isinstance(e, Estimated)}
 
+    def shapes_mean(self, name: str) -> bool:
+        """Whether an extra counts against the residual degrees of freedom, as a coefficient does."""
+        return name == self.holds_intercept or name not in self.own_extra
+
     def split(self, free: Array) -> dict[str, Array]:
         """Cut a vector with an entry for each estimated number into the named parameters."""
         named, at = {}, 0
@@ -203,8 +259,9 @@ class Likelihood(Node, abc.ABC):
 
     @property
     def functions(self) -> list[RowFunction]:
-        owners = (vars(owner).values() for owner in (self, *self.links))
-        return [value for values in owners for value in values if isinstance(value, RowFunction)]
+        nodes = (node for owner in (self, *self.links) for node in vars(owner).values())
+        nested = (node.functions if isinstance(node, Likelihood) else [node] for node in nodes)
+        return [node for nodes in nested for node in nodes if isinstance(node, RowFunction)]
 
     @property
     def built_in(self) -> bool:
@@ -236,7 +293,8 @@ class Likelihood(Node, abc.ABC):
         values = {k: jax.ShapeDtypeStruct(shape, dtype) for k, shape in shapes.items()}
         nodes, structure = jax.tree.flatten(self, lambda node: isinstance(node, RowFunction))
         staged = [n.staged(values, dtype) if isinstance(n, RowFunction) else n for n in nodes]
-        if unused := sorted(set(values).difference(*(f.names for f in self.functions))):
+        own = self.own_extra if self.reads_extra_itself else ()
+        if unused := sorted(set(values).difference(own, *(f.names for f in self.functions))):
             raise ValueError(
                 f"{unused} are given in `extra` or `columns`, but no function of the family or "
                 "link has an argument of that name."

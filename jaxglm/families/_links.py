@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax.scipy import special
 
 from jaxglm._arrays import Array, Node
-from jaxglm.families._extra import declared
+from jaxglm.families._extra import declared, positive_unless_given, real
 from jaxglm.families._functions import RowFunction, Values
-from jaxglm.families._special import log_sigmoids, non_negative, safe_log, sigmoids
+from jaxglm.families._special import log1p_over, log_sigmoids, non_negative, safe_log, sigmoids
 
 _FAR = 40.0
 
@@ -57,7 +57,7 @@ class Link(Node):
 
     @property
     def built_in_name(self) -> str | None:
-        return self.name if self._inverse.built_in else None
+        return self.name if self._inverse.built_in and not self.extra else None
 
     def inverse(self, eta: Array, values: Values) -> Array:
         if not self._inverse.built_in:
@@ -107,6 +107,60 @@ def power_link(exponent: Array) -> Link:
         inverse=functools.partial(_power, _exponent=1 / exponent),
         forward=functools.partial(_power, _exponent=exponent),
         name=f"power({exponent:g})" if known else "power",
+    )
+
+
+def _aranda_ordaz_log_complement(eta: Array, alpha: Array) -> Array:
+    return log_sigmoids(eta + jnp.log(alpha))[1] / alpha
+
+
+def _aranda_ordaz_log(eta: Array, alpha: Array) -> Array:
+    return jax.nn.log1mexp(-_aranda_ordaz_log_complement(eta, alpha))
+
+
+def _aranda_ordaz(eta: Array, alpha: Array) -> Array:
+    return -jnp.expm1(_aranda_ordaz_log_complement(eta, alpha))
+
+
+def _aranda_ordaz_forward(mean: Array, alpha: Array) -> Array:
+    return jnp.log(jnp.expm1(-alpha * jnp.log1p(-mean)) / alpha)
+
+
+def aranda_ordaz_link(alpha: Array | None = None) -> Link:
+    """`mean = 1 - (1 + alpha exp(eta))^(-1 / alpha)`: logit at 1, and cloglog as it nears 0.
+
+    `alpha` is estimated unless it is given.
+    """
+    return Link(
+        inverse=_aranda_ordaz,
+        log_inverse=_aranda_ordaz_log,
+        log_complement=_aranda_ordaz_log_complement,
+        forward=_aranda_ordaz_forward,
+        extra={"alpha": positive_unless_given(alpha, "alpha")},
+        name="aranda_ordaz",
+    )
+
+
+def _box_cox_log(eta: Array, power: Array) -> Array:
+    return eta * log1p_over(power * eta)
+
+
+def _box_cox(eta: Array, power: Array) -> Array:
+    return jnp.exp(_box_cox_log(eta, power))
+
+
+def _box_cox_forward(mean: Array, power: Array) -> Array:
+    return jnp.where(power == 0, jnp.log(mean), jnp.expm1(power * jnp.log(mean)) / power)
+
+
+def box_cox_link(power: Array | None = None) -> Link:
+    """`eta = (mean^power - 1) / power`, the log at 0. `power` is estimated unless it is given."""
+    return Link(
+        inverse=_box_cox,
+        log_inverse=_box_cox_log,
+        forward=_box_cox_forward,
+        extra={"power": real(0.0) if power is None else power},
+        name="box_cox",
     )
 
 
@@ -172,7 +226,7 @@ _BUILT_IN = (
         forward=lambda mean: mean + _log_one_minus_exp(-mean),
     ),
 )
-_LINKS = {link.name: link for link in _BUILT_IN}
+_LINKS = {link.name: link for link in (*_BUILT_IN, aranda_ordaz_link(), box_cox_link())}
 
 
 def as_link(link: Link | str) -> Link:

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxglm._arrays import Array
@@ -85,8 +84,36 @@ def poisson_log_density(y: Array, mean: Array, log_mean: Array) -> Array:
     small = y < _SHIFT
     z = jnp.where(small, y + _SHIFT, y)
     log_z = jnp.log(z)
-    series = jnp.polyval(np.asarray(_STIRLING, z.dtype), 1 / z**2) / z
-    remainder = (math.log(2 * math.pi) + log_z) / 2 + series
+    remainder = (math.log(2 * math.pi) + log_z) / 2 + _stirling_series(z)
     rising = math.prod(jnp.where(small, y, 0) + k for k in range(1, _SHIFT + 1))
     direct = times_log(y, log_mean) - mean - (z * log_z - z - jnp.log(rising))
     return jnp.where(small, direct, -count_divergence(y, mean)) - remainder
+
+
+def log1p_over(x: Array) -> Array:
+    """`log(1 + x) / x`, smooth through 0."""
+    small = jnp.abs(x) < 0.02
+    near, far = jnp.where(small, x, 0), jnp.where(small, 1, x)
+    series = functools.reduce(lambda total, k: 1 / k - near * total, range(9, 0, -1), 0.1)
+    return jnp.where(small, series, jnp.log1p(far * jnp.where(far < -1, jnp.nan, 1)) / far)
+
+
+def log_rising(y: Array, theta: Array) -> Array:
+    """`log(Gamma(theta + y) / (Gamma(theta) theta^y))`, which falls to 0 as `theta` grows.
+
+    It is Stirling's series at `theta + 10`, less the ten factors in between. A difference of two
+    `gammaln` would lose every digit for a large `theta`, and its derivatives are slow.
+    """
+    shifted = theta + _SHIFT
+    ratio = y / shifted
+    stirling = (y + (y - 0.5) * ratio) * log1p_over(ratio) - y
+    stirling += _stirling_series(shifted + y) - _stirling_series(shifted)
+    usual = jax.lax.stop_gradient(1 + y / (theta + _SHIFT / 2))  # keeps the product in range
+    product = math.prod((1 + y * (1 / (theta + k))) * (1 / usual) for k in range(_SHIFT))
+    between = jnp.log(product) + _SHIFT * jnp.log(usual)
+    return stirling + y * jnp.log1p(_SHIFT / theta) - between
+
+
+def _stirling_series(z: Array) -> Array:
+    inverse = 1 / z
+    return inverse * functools.reduce(lambda total, c: total * inverse**2 + c, _STIRLING)

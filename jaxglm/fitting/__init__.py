@@ -2,11 +2,12 @@
 
 from jaxglm.fitting._complaints import Names, limit_note
 from jaxglm.fitting._fit import fit, fit_named
-from jaxglm.fitting._inputs import as_numbers
+from jaxglm.fitting._inputs import as_designs, as_numbers
 from jaxglm.fitting._many import batched, fit_many
 from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
 from jaxglm.fitting._penalties import Ridge
 from jaxglm.fitting._predict import confidence_limits
+from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Contrast, Fit, Test
 from jaxglm.fitting._status import ConvergenceError, FitWarning, Status
 
@@ -26,8 +27,10 @@ __all__ = [
     "Ridge",
     "Status",
     "Test",
+    "as_designs",
     "as_numbers",
     "batched",
+    "bind",
     "confidence_limits",
     "fit",
     "fit_many",

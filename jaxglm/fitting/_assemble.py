@@ -25,8 +25,10 @@ def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
         rank -= xp.sum(
             inverse * xp.nan_to_num(problem.penalty)
         )  # the effective number of coefficients
-    df_resid = totals.nobs - rank
-    too_few = (df_resid < -0.01) & (notes.status < Status.NOT_CONVERGED)
+    rank += sum(p.size for name, p in family.estimated.items() if family.shapes_mean(name))
+    df_resid = totals.nobs * family.responses_per_row - rank
+    repeated = "freq_weights" in layout.options
+    too_few = repeated & (df_resid < -0.01) & (notes.status < Status.NOT_CONVERGED)
     status = code(too_few, Status.INVALID_INPUT, notes.status)
     failed = (status >= Status.NOT_CONVERGED) & (not choices.keep_last)
 

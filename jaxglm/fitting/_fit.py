@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxglm._arrays import Array
-from jaxglm.families import Likelihood, as_family
+from jaxglm.families import Likelihood
 from jaxglm.fitting._assemble import assemble
 from jaxglm.fitting._batched import batches
 from jaxglm.fitting._complaints import Names, complain
@@ -17,6 +17,7 @@ from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailur
 from jaxglm.fitting._penalties import Ridge
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Problem
+from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._status import Cause, Status
@@ -93,7 +94,8 @@ def fit_named(
 
     With `in_numpy` it works in float64 and returns NumPy, whatever the family closes over.
     """
-    designs = as_designs(X, as_family(family).parts, intercept)
+    family, y = bind(family, y, options)
+    designs = as_designs(X, family, intercept)
     inputs, place = gather(designs, y, family, options, in_numpy)
     if batches((options, inputs.family.extra)):
         raise ValueError("`batched` values are for `fit_many`; `fit` takes those of one fit.")

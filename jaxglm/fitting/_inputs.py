@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.design import Dense
-from jaxglm.families import Likelihood, as_family
+from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched
 from jaxglm.fitting._options import PER_ROW, Options
 from jaxglm.fitting._penalties import Ridge
@@ -61,25 +61,25 @@ def as_numbers(value: Any, name: str) -> Array:
     return array
 
 
-def as_designs(X: Any, parts: tuple[str, ...], intercept: bool) -> tuple[Dense, ...]:
-    if not isinstance(X, Mapping):
-        return (Dense([as_numbers(X, "X")], bool(intercept)),)
-    if len(parts) == 1 or set(X) != set(parts):
+def as_designs(X: Any, family: Likelihood, intercept: bool) -> tuple[Dense, ...]:
+    parts, outside = family.parts, family.holds_intercept is not None
+    if isinstance(X, Mapping) and (len(parts) == 1 or set(X) != set(parts)):
         raise ValueError(
             f"X is a dict with keys {list(X)}. That is for a family with several predictors, and "
             f"needs a matrix for each; this one has {list(parts)}."
         )
-    return tuple(Dense([as_numbers(X[k], f"X[{k!r}]")], bool(intercept)) for k in parts)
+    named = {f"X[{part!r}]": X[part] for part in parts} if isinstance(X, Mapping) else {"X": X}
+    intercept = bool(intercept) and not outside
+    return tuple(Dense([as_numbers(m, name)], intercept, outside) for name, m in named.items())
 
 
 def gather(
     designs: tuple[Dense, ...],
     y: Any,
-    family: Likelihood | str,
+    family: Likelihood,
     options: Options,
     in_numpy: bool = False,
 ) -> tuple[Inputs, Place]:
-    family = as_family(family)
     given = {name: getattr(options, name) for name in PER_ROW}
     inputs = Inputs(
         designs=designs,
@@ -128,7 +128,12 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
         widths=widths * (len(family.parts) // len(widths)),
         one_design=len(widths) == 1,
         intercept=rows.designs[0].intercept,
-        offsets=tuple(name for name in ("offset", "exposure") if name in inputs.per_row),
+        options=tuple(sorted(inputs.per_row)),
+        thresholds=tuple(
+            name == family.holds_intercept
+            for name, p in family.estimated.items()
+            for _ in range(p.size)
+        ),
         bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
     )
     model = Model(family, layout)
@@ -174,11 +179,11 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
         k: per_row(place.cast(v), f"columns[{k!r}]", count) for k, v in inputs.columns.items()
     }
     y, trials = place.cast(inputs.y), given.get("trials")
-    if y.shape == (count, 2) and inputs.family.takes_trials and trials is None:
-        least = namespace(y).min(y, axis=1)  # of successes and failures
-        y, trials = y[:, 0], namespace(y).where(least < 0, least, y[:, 0] + y[:, 1])
     if y.ndim == 0:
         raise ValueError(f"`y` is a single number, but X has {count} rows.")
+    if len(y) == count:
+        y, trials, further = inputs.family.unpack(y, trials)
+        columns |= further
     rows = Rows(
         designs=inputs.designs if place.on_host else jax.tree.map(place.cast, inputs.designs),
         y=per_row(y, "y", count),
@@ -188,7 +193,7 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
         trials=trials,
         columns=columns,
     )
-    return _refusing_proportions(rows, trials) if "trials" in given else rows
+    return _refusing_proportions(rows, trials) if "trials" in given and trials is not None else rows
 
 
 def _refusing_proportions(rows: Rows, trials: Array) -> Rows:

@@ -10,15 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm._arrays import Array, namespace, stop_gradient
+from jaxglm._arrays import Array, as_leaf, namespace, stop_gradient
 from jaxglm.design import Dense
-from jaxglm.families import Likelihood, as_family
+from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
 from jaxglm.fitting._fit import fit_inputs, fit_on_device
 from jaxglm.fitting._inputs import Inputs, as_designs, as_numbers, gather
 from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
 from jaxglm.fitting._penalties import Ridge
 from jaxglm.fitting._place import CORES, Place
+from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._status import Status
 
@@ -73,20 +74,27 @@ def fit_many(
     The other arguments are those of `fit`.
     """
     options = Options.among(locals())
-    designs = jax.tree.map(
-        lambda matrix: _by_rank(matrix, "X", 2), as_designs(X, as_family(family).parts, intercept)
-    )
-    if varying is not None:
-        designs = (_with_column(designs[0], as_numbers(varying, "varying")), *designs[1:])
     options = options._replace(
         **{name: _by_rank(getattr(options, name), name, 1) for name in PER_ROW},
         columns={name: _by_rank(values, name, 1) for name, values in (columns or {}).items()},
     )
-    inputs, place = gather(designs, _by_rank(Y, "Y", 1), family, options)
-    size = _batch_size(inputs)
-    if (shape := np.shape(Y))[-1:] != designs[0].panels[0].shape[:1]:
+    Y = (
+        Y
+        if isinstance(Y, Batched) or np.ndim(as_leaf(Y)) < 2
+        else Batched(Y if isinstance(Y, jax.Array) else np.asanyarray(as_leaf(Y)))
+    )
+    family, Y = bind(family, Y, options)
+    designs = jax.tree.map(
+        lambda matrix: _by_rank(matrix, "X", 2), as_designs(X, family, intercept)
+    )
+    if varying is not None:
+        designs = (_with_column(designs[0], as_numbers(varying, "varying")), *designs[1:])
+    Y = batched(Y.values) if isinstance(Y, Batched) else Y
+    inputs, place = gather(designs, Y, family, options)
+    size, count = _batch_size(inputs), designs[0].panels[0].shape[:1]
+    if inputs.y.shape[:1] != count:
         raise ValueError(
-            f"`Y` has shape {shape}, but X has {designs[0].panels[0].shape[0]} rows. "
+            f"`Y` has shape {jax.tree.leaves(inputs.y)[0].shape}, but X has {count[0]} rows. "
             "Y must be (batch, rows), or (rows,) if it is shared."
         )
     with place.scope():

@@ -25,9 +25,9 @@ def predict(
     fit.family.check_exposure(exposure)
     given = {"offset": offset, "exposure": exposure}
     given = {name: as_numbers(value, name) for name, value in given.items() if value is not None}
-    if len(given) < len(layout.offsets):
+    if len(given) < len(had := [k for k in layout.options if k in ("offset", "exposure")]):
         raise ValueError(
-            f"The fit had {' and '.join(layout.offsets)}, so a prediction needs that too. "
+            f"The fit had {' and '.join(had)}, so a prediction needs that too. "
             "To do without, pass exposure=1 or offset=0."
         )
     if unknown := set(columns or ()).difference(*(f.names for f in fit.family.functions)):
@@ -38,11 +38,14 @@ def predict(
     matrices = _matrices(fit, X)
     place = Place.of((fit.estimates, matrices, given, columns))
     with place.scope():
-        numbers = matrices, given, columns, fit.extra
-        matrices, given, columns, extra = jax.tree.map(place.cast, numbers)
+        matrices, given, columns = jax.tree.map(place.cast, (matrices, given, columns))
+        family = fit.family.with_extra(place.cast)
         estimates = jax.tree.map(lambda x: x if x.dtype == bool else place.cast(x), fit.estimates)
         estimates = jax.device_get(estimates) if place.on_host else estimates
         xp, count = namespace(matrices), matrices[0].shape[-2]
+        if scale == "response" and (len(family.parts) > 1 or family.holds_intercept):
+            # Infinities that meet in one mean would give NaN. The finite part lies far enough out.
+            estimates = estimates._replace(undetermined=0 * estimates.undetermined)
         predictors = [
             estimates.of_rows(matrix, at, layout.intercept)[0]
             for matrix, at in zip(layout.per_predictor(matrices), layout.slices, strict=True)
@@ -54,13 +57,13 @@ def predict(
             predictors[0] = predictors[0] + total_offset(given.get("offset"), given.get("exposure"))
         eta = xp.stack(xp.broadcast_arrays(*predictors), -1) if predictors[1:] else predictors[0]
         if scale == "response":
-            eta = _mean_response(fit.family, eta, extra, columns, estimates.failed)
+            eta = _mean_response(family, eta, estimates.finite[..., layout.coef_count :], columns)
         return place.deliver(eta)
 
 
 def _matrices(fit: "Fit", X: Any) -> tuple[Array, ...]:
     layout = fit.layout
-    matrices = tuple(design.panels[0] for design in as_designs(X, layout.parts, layout.intercept))
+    matrices = tuple(design.panels[0] for design in as_designs(X, fit.family, layout.intercept))
     if (len(matrices) == 1) != layout.one_design:
         raise ValueError("X must be a dict of designs if, and only if, it was one in the fit.")
     for matrix, width in zip(matrices, layout.widths, strict=False):
@@ -81,23 +84,22 @@ def _per_row(value: Array, name: str, count: int) -> Array:
 
 
 @compiled
-def _mean_response(
-    family: Likelihood, eta: Array, extra: Values, columns: Values, failed: Array
-) -> Array:
-    """`failed` has the axes of the batch, which `family` and `extra` also carry."""
-    if failed.ndim:
+def _mean_response(family: Likelihood, eta: Array, free: Array, columns: Values) -> Array:
+    """`free` holds the estimated extras. It and `family` carry the axes of any batch."""
+    if free.ndim > 1:
         shape = eta.shape if len(family.parts) == 1 else eta.shape[:-1]
         columns = {name: jnp.broadcast_to(value, shape) for name, value in columns.items()}
-        return jax.vmap(_mean_response)(family, eta, extra, columns, failed)
+        return jax.vmap(_mean_response)(family, eta, free, columns)
 
     def row(eta: Array, values: Values) -> Array:
         # A limit has no derivative, and must not be allowed to spoil that of the other rows.
         finite = jnp.all(jnp.isfinite(eta))
         limit = family.mean(*jax.lax.stop_gradient((eta, values)))
         values = jax.tree.map(lambda v: jnp.where(finite, v, jax.lax.stop_gradient(v)), values)
+        limit = jnp.where(jnp.any(jnp.isnan(eta)), jnp.nan, limit)
         return jnp.where(finite, family.mean(jnp.where(finite, eta, 0.5), values), limit)
 
-    return family.over_rows(row, eta, extra, columns)
+    return family.over_rows(row, eta, family.values(free), columns)
 
 
 def confidence_limits(
@@ -113,9 +115,9 @@ def confidence_limits(
     matrices = layout.per_predictor(tuple(np.asarray(m, float) for m in _matrices(fit, X)))
     columns = {k: np.asarray(v, float).reshape(-1) for k, v in (columns or {}).items()}
     with Place.of(None).scope():
+        free = estimates.finite[layout.coef_count :]
         slopes = np.eye(1, layout.owner[-1] + 1)
         if scale == "response":
-            free = estimates.finite[layout.coef_count :]
             slopes = _mean_slopes(fit.family, eta, free, columns)
         lead = [np.ones((len(eta), 1))] * layout.intercept
         extras = np.ones((len(eta), len(layout.bounded)))
@@ -128,8 +130,7 @@ def confidence_limits(
         if scale == "link":
             return eta - margin, eta + margin
         lower, middle, upper = (
-            _mean_response(fit.family, eta + side * margin, fit.extra, columns, estimates.failed)
-            for side in (-1, 0, 1)
+            _mean_response(fit.family, eta + side * margin, free, columns) for side in (-1, 0, 1)
         )
     # A limit that has crossed a pole of the link comes out on the wrong side.
     return np.where(lower > middle, -np.inf, lower), np.where(upper < middle, np.inf, upper)

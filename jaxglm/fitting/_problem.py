@@ -70,10 +70,23 @@ class Layout:
     widths: tuple[int, ...]
     one_design: bool
     intercept: bool
-    offsets: tuple[str, ...]
-    """Which of `offset` and `exposure` were given."""
+    options: tuple[str, ...]
+    """The per-row options that were given."""
     bounded: tuple[bool, ...]
     """For each estimated number in `extra`, whether it has a restricted range."""
+
+    thresholds: tuple[bool, ...]
+    """And whether it stands in for the intercept."""
+
+    @property
+    def constants(self) -> np.ndarray:
+        """(P, P): entry (i, j) is how parameter i takes up a constant that is added to column j."""
+        owner = self.owner
+        if any(self.thresholds):
+            return -np.outer((0,) * self.coef_count + self.thresholds, self.is_coef).astype(np.int8)
+        return ((np.diff(owner, prepend=-1) > 0)[:, None] & (owner[:, None] == owner)).astype(
+            np.int8
+        )
 
     @property
     def coef_count(self) -> int:
@@ -160,9 +173,7 @@ class Model(NamedTuple):
         """From the solver's parameters to the user's, or `back`, along the first axis."""
         if self.centres is None:
             return array
-        owner = self.layout.owner
-        takes = (np.diff(owner, prepend=-1) > 0)[:, None] & (owner[:, None] == owner)
-        change = (self.shifts(array.dtype) * takes) @ array
+        change = (self.shifts(array.dtype) * self.layout.constants) @ array
         return array + change if back else array - change
 
 

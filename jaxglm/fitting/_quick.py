@@ -20,24 +20,24 @@ def sample_stride(sweep: Sweep, problem: Problem) -> int:
 
 def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
     xp, bounds = namespace(start), limits(problem)
-    params, iterations = start.params, xp.int32(0)
+    params, tol, iterations = start.params, bounds.tol, xp.int32(0)
     if problem.choices.fisher:
         scored = maximise(_evaluator(sweep, problem, expected_sums), params, bounds)
         params, iterations = scored.params, scored.iterations
     elif problem.choices.scan:
         null = _evaluator(sweep, problem, null_sums)(params)
-        params = _steer(sweep, problem, params, null, xp.isfinite(null.merit), params)
+        params, tol = _steer(sweep, problem, params, null, xp.isfinite(null.merit), params)
         iterations = xp.int32(1)
     elif (stride := sample_stride(sweep, problem)) > 1:
         # A sample's own error is sqrt(stride) standard errors in each parameter.
-        tol = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
+        rough = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
         evaluate = _evaluator(sweep, problem, observed_sums, stride)
-        sample = maximise(evaluate, params, bounds._replace(tol=tol, iterations=xp.int32(12)))
+        sample = maximise(evaluate, params, bounds._replace(tol=rough, iterations=xp.int32(12)))
         evaluated = sample.params - sample.direction
-        params = _steer(sweep, problem, evaluated, sample.point, sample.converged, params)
+        params, tol = _steer(sweep, problem, evaluated, sample.point, sample.converged, params)
         iterations = xp.where(sample.converged, sample.iterations, 0).astype(xp.int32)
 
-    remaining = bounds._replace(iterations=bounds.iterations - iterations)
+    remaining = bounds._replace(tol=tol, iterations=bounds.iterations - iterations)
     found = maximise(_evaluator(sweep, problem, observed_sums), params, remaining)
     inverses = [invert(found.point.information)]
     # A maximum at infinity also ends with a tiny step, but then some variance is enormous.
@@ -62,15 +62,21 @@ def _evaluator(
 
 def _steer(
     sweep: Sweep, problem: Problem, params: Array, near: Evaluation, wanted: Array, otherwise: Array
-) -> Array:
-    """Approach the maximum by the score alone, given a cheap evaluation at nearby `params`."""
+) -> tuple[Array, Array]:
+    """Approach the maximum by the score alone, given a cheap evaluation at nearby `params`.
+
+    Newton's method usually lands far inside its tolerance, and steering only just. The one exact
+    step that follows still takes the estimate all the way, so that step may be longer.
+    """
 
     def score(params: Array) -> Array:
         score = sweep.add(score_sum, problem.model, Point(params), light=True)
         return penalised_score(score, problem, params)
 
-    inverse, target = invert(near.information), limits(problem).tol ** 2 * near.dispersion
+    tol = limits(problem).tol
+    wider = namespace(tol).minimum(30 * tol, 1e-3)
+    inverse, target = invert(near.information), wider**2 * near.dispersion
     if problem.choices.scan:  # aim well beyond, since one member short of it costs all a sweep
         target /= 1000
     steered, helped = approach(score, params + inverse @ near.score, inverse, target, wanted)
-    return select(helped, steered, otherwise)
+    return select(helped, (steered, wider), (otherwise, tol))

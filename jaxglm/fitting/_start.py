@@ -23,18 +23,21 @@ class Start(NamedTuple):
 class _Moments(NamedTuple):
     weight: Array
     response: Array
+    squares: Array | None
     first: list[tuple[Array, Array, Array | None]]
     """For each design, its first column's products with 1, with itself and with the offset."""
 
 
 def start(sweep: Sweep, problem: Problem, every: int) -> Start:
-    return _from_moments(sweep.add(_moments, every=every, light=True), problem.model, problem.start)
+    return _from_moments(
+        sweep.add(_moments, problem.model, every=every, light=True), problem.model, problem.start
+    )
 
 
-def _moments(rows: Rows) -> _Moments:
+def _moments(rows: Rows, model: Model) -> _Moments:
     columns = [design.first_column for design in rows.designs]
     first = [(x, x * x, None if rows.offset is None else x * rows.offset) for x in columns]
-    terms = _Moments(1, rows.response, first)
+    terms = _Moments(1, rows.response, rows.response**2 if model.family.estimated else None, first)
     return jax.tree.map(lambda term: jnp.sum(jnp.where(rows.active, rows.weight * term, 0)), terms)
 
 
@@ -42,12 +45,16 @@ def _moments(rows: Rows) -> _Moments:
 def _from_moments(moments: _Moments, model: Model, given: dict[str, Array]) -> Start:
     family, layout, dtype = model.family, model.layout, moments.weight.dtype
     typical = family.interior(moments.response / moments.weight, moments.weight)
+    if moments.squares is not None:
+        square = moments.squares / moments.weight
+        variance = jnp.maximum(square - typical**2, jnp.finfo(dtype).eps * square)
+        given = family.guess_extra(typical, variance) | given
     starts = [
         p.unconstrain(given.get(name, p.start)).ravel() for name, p in family.estimated.items()
     ]
     free = jnp.concatenate([jnp.zeros(0, dtype), *starts])
     others = [jnp.zeros((), dtype)] * (len(layout.parts) - 1)
-    levels = jnp.stack([family.links[0].forward(typical, family.values(free)), *others])
+    levels = jnp.stack([family.first_level(typical, family.values(free)), *others])
 
     pieces = []
     firsts = layout.per_predictor(tuple(moments.first))

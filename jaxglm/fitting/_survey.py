@@ -72,7 +72,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
     cancelled, as they stand in the user's data or in our centred arithmetic.
     """
     xp, model = namespace(point), problem.model
-    eps, owner = xp.finfo(point.params.dtype).eps, model.layout.owner
+    eps, constant = xp.finfo(point.params.dtype).eps, np.argmax(model.layout.constants != 0, axis=0)
 
     def one_pass(state: _Pass) -> _Pass:
         before = state.survey
@@ -82,7 +82,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
             gram = gram + before.basis.T @ penalty @ before.basis
         own_norms = xp.sqrt(xp.diag(gram))
         norms = xp.where(state.count == 0, own_norms, before.norms)
-        raw_norms = norms + xp.abs(model.shifts(norms.dtype)) * norms[np.searchsorted(owner, owner)]
+        raw_norms = norms + xp.abs(model.shifts(norms.dtype)) * norms[constant]
         rounding = xp.maximum(2 * eps * norms, _ALIASED_BELOW * raw_norms)
         transform, resolved, aliased = orthogonalise(
             gram, lambda column: rounding @ xp.abs(before.basis @ column)

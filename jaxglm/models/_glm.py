@@ -1,6 +1,6 @@
 """`glm`: one model from a formula and a data frame."""
 
-import inspect
+import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
@@ -43,6 +43,10 @@ def glm(
     The other arguments are those of `fit`. A per-row option may also be a column's name.
     """
     options, family = Options.among(locals()), as_family(family)
-    caller = inspect.currentframe().f_back  # type: ignore[union-attr]
-    context = ChainMap(dict(caller.f_locals), caller.f_globals) if caller else {}
-    return Model.of(Sample.from_frame(formula, data, family, options, context), family)
+    return Model.of(*Sample.from_frame(formula, data, family, options, callers_names()))
+
+
+def callers_names() -> Mapping[str, Any]:
+    """What is visible where the function that calls this one was called."""
+    caller = sys._getframe(2)
+    return ChainMap(dict(caller.f_locals), caller.f_globals)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from jaxglm.families import Likelihood, as_family
+from jaxglm.families import Likelihood
 from jaxglm.fitting import (
     MAX_ITER,
     Contrast,
@@ -24,6 +24,7 @@ from jaxglm.fitting import (
     Ridge,
     Status,
     Test,
+    bind,
     fit_named,
 )
 from jaxglm.frames import parse_constraints
@@ -71,7 +72,8 @@ class Model:
         on_failure: OnFailure = "error",
     ) -> Self:
         """Fit as `fit` does, in float64. `names` are for X's columns: x0, x1, ... by default."""
-        options, family = Options.among(locals()), as_family(family)
+        options = Options.among(locals())
+        family, y = bind(family, y, options)
         return cls.of(Sample.from_arrays(X, y, family, names, intercept, options), family)
 
     def __repr__(self) -> str:
@@ -215,9 +217,7 @@ class Model:
         if interval not in ("confidence", None):
             raise ValueError(f"`interval` must be 'confidence' or None, not {interval!r}.")
         if data is not None:
-            rows = NewRows.of_data(
-                data, self._sample, self.fit.family, scale, offset, exposure, columns
-            )
+            rows = self._new_rows(data, scale, offset, exposure, columns)
         elif offset is None and exposure is None and columns is None:
             rows = NewRows.of_sample(self._sample)
         else:
@@ -225,6 +225,11 @@ class Model:
         if interval is None:
             return rows.predicted(self.fit, scale)
         return confidence_band(self.fit, rows, scale, critical_value(self.fit, level))
+
+    def _new_rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
+        return NewRows.of_data(
+            data, self._sample, self.fit.family, scale, offset, exposure, columns
+        )
 
     @property
     def _index(self) -> pd.Index:
@@ -236,8 +241,10 @@ class Model:
 
     @property
     def _parameter_count(self) -> float:
-        further = len(self.fit.layout.bounded) + self.fit.family.estimates_dispersion
-        return self.nobs - self.df_resid + further
+        family = self.fit.family
+        spread = sum(p.size for name, p in family.estimated.items() if not family.shapes_mean(name))
+        rank = self.nobs * family.responses_per_row - self.df_resid
+        return rank + spread + family.estimates_dispersion
 
     def _constraints(self, given: str | Any) -> tuple[np.ndarray, np.ndarray, Any]:
         if isinstance(given, str):

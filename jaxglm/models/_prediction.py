@@ -51,19 +51,23 @@ class NewRows(NamedTuple):
             "exposure": found.per_row.get("exposure"),
             "columns": columns_among(found.per_row, columns),
         }
-        return cls(by_part(found.designs, family), per_row, found.index)
+        return cls(by_part(found.designs, family, sample.drops_intercept), per_row, found.index)
 
     def predicted(self, fit: Fit, scale: Any) -> pd.Series | pd.DataFrame:
         values = fit.predict(_to_numpy(self.X), **_to_numpy(self.per_row), scale=scale)
         if values.ndim == 2:
-            return pd.DataFrame(values, self.labels, list(fit.family.parts))
+            return pd.DataFrame(
+                values,
+                self.labels,
+                list(fit.family.parts if scale == "link" else fit.family.levels or ()),
+            )
         return pd.Series(values, self.labels)
 
 
 def confidence_band(fit: Fit, rows: NewRows, scale: Any, critical: float) -> pd.DataFrame:
     estimate = rows.predicted(fit, scale).to_numpy()
     if estimate.ndim == 2:
-        raise ValueError("With several linear predictors, intervals are for scale='response'.")
+        raise ValueError("Intervals are for predictions with one value per row; this has several.")
     lower, upper = confidence_limits(
         fit, _to_numpy(rows.X), critical, scale, **_to_numpy(rows.per_row)
     )

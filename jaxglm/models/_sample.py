@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.families import Family, Likelihood
-from jaxglm.fitting import PER_ROW, Names, Options, as_numbers
+from jaxglm.fitting import PER_ROW, Names, Options, as_designs, as_numbers, bind
 from jaxglm.frames import Encoding, Labels, build
 
 
@@ -27,7 +27,9 @@ class Sample:
     response: str = "y"
     formula: str | None = None
     encoding: Encoding | None = None
-    success: str | None = None
+    drops_intercept: bool = False
+    """Whether the encoding's intercept is left out, as something else takes its place."""
+    remark: str | None = None
     positions: np.ndarray | None = None
     dropped: int = 0
 
@@ -39,34 +41,45 @@ class Sample:
         family: Likelihood,
         options: Options,
         context: Mapping[str, Any],
-    ) -> Self:
+    ) -> tuple[Self, Likelihood]:
+        """The sample, and the family with its classes known."""
         columns = options.columns or {}
         per_row = {name: getattr(options, name) for name in PER_ROW} | column_keys(columns)
         found = build(formula, data, per_row, context)
-        parts, spare = found.encoding.parts, len(family.parts) - len(found.designs)
-        if spare < 0:
-            raise ValueError(
-                f"The formula has {len(parts)} parts separated by `|`, but the {family.name} "
-                f"family has {len(family.parts)} linear predictor(s)."
-            )
         given: dict[str, Any] = {name: found.per_row.get(name) for name in PER_ROW}
         given["offset"] = added(given["offset"], found.offset)
-        y, success = _response(found.response, found.response_name, family)
-        return cls(
-            X=by_part(found.designs, family),
+        options = options._replace(**given, columns=columns_among(found.per_row, columns))
+        y, remark = _response(found.response, found.response_name, family)
+        family, y = bind(family, y, options)
+
+        parts, wanted = found.encoding.parts, 1 if family.one_design else len(family.parts)
+        if len(parts) > wanted:
+            raise ValueError(
+                f"The formula has {len(parts)} parts separated by `|`, but the {family.name} "
+                f"family takes {wanted}."
+            )
+        # Alone, the intercept stays, since a design needs a column; it is then aliased.
+        drops = bool(family.holds_intercept) and parts[0].has_intercept and len(parts[0].names) > 1
+        spare, copies = wanted - len(parts), len(family.parts) // wanted
+        names = (parts[0].names[drops:], *(p.names for p in parts[1:]), *[("Intercept",)] * spare)
+        intercepts = (*(part.has_intercept for part in parts), *[True] * spare)
+        sample = cls(
+            X=by_part(found.designs, family, drops),
             y=y,
-            options=options._replace(**given, columns=columns_among(found.per_row, columns)),
+            options=options,
             add_intercept=False,
-            names=(*(part.names for part in parts), *[("Intercept",)] * spare),
-            has_intercept=(*(part.has_intercept for part in parts), *[True] * spare),
+            names=names * copies,
+            has_intercept=intercepts * copies,
             index=found.index,
             response=found.response_name,
             formula=formula,
             encoding=found.encoding,
-            success=success,
+            drops_intercept=drops,
+            remark=remark,
             positions=found.rows,
             dropped=found.dropped,
         )
+        return sample, family
 
     @classmethod
     def from_arrays(
@@ -75,29 +88,29 @@ class Sample:
         def own(value: Any, name: str) -> Any:
             return None if value is None else np.array(as_numbers(value, name), float, order="C")
 
-        several = isinstance(X, Mapping)
-        given = [X.get(part) if several else X for part in family.parts]
-        X = {part: own(matrix, "X") for part, matrix in X.items()} if several else own(X, "X")
-        matrices = [
-            np.atleast_2d(X.get(part, [])) if several else np.atleast_2d(X) for part in family.parts
-        ]
-        labels = [names.get(p) if isinstance(names, Mapping) else names for p in family.parts]
+        designs = as_designs(X, family, intercept)
+        matrices = [np.atleast_2d(own(design.panels[0], "X")) for design in designs]
+        several, intercept = isinstance(X, Mapping), designs[0].intercept
+        all_names, intercepts = [], []
+        for k, part in enumerate(family.parts):
+            matrix, given = (
+                matrices[k * several],
+                names.get(part) if isinstance(names, Mapping) else names,
+            )
+            given = getattr(X[part] if several else X, "columns", None) if given is None else given
+            all_names.append(_column_names(given, matrix.shape[1], intercept))
+            intercepts.append(intercept or bool((matrix == 1).all(axis=0).any()))
         copies = {name: own(getattr(options, name), name) for name in PER_ROW}
         columns = {name: own(value, name) for name, value in (options.columns or {}).items()}
         return cls(
-            X=X,
+            X=dict(zip(family.parts, matrices, strict=True))
+            if several
+            else matrices[0].reshape(designs[0].panels[0].shape),
             y=own(y, "y"),
             options=options._replace(**copies, columns=columns),
             add_intercept=intercept,
-            names=tuple(
-                _column_names(
-                    getattr(source, "columns", None) if label is None else label,
-                    matrix.shape[1],
-                    intercept,
-                )
-                for source, label, matrix in zip(given, labels, matrices, strict=True)
-            ),
-            has_intercept=tuple(intercept or (m == 1).all(axis=0).any() for m in matrices),
+            names=tuple(all_names),
+            has_intercept=tuple(intercepts),
             index=pd.RangeIndex(len(matrices[0])),
         )
 
@@ -125,20 +138,22 @@ def added(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | N
     return second if first is None else first if second is None else first + second
 
 
-def by_part(designs: Sequence[np.ndarray], family: Likelihood) -> Any:
+def by_part(designs: Sequence[np.ndarray], family: Likelihood, drops_intercept: bool) -> Any:
     """The designs as `fit` takes them. A part that the formula left out has an intercept alone."""
-    if len(family.parts) == 1:
-        return designs[0]
+    if len(family.parts) == 1 or family.one_design:
+        return np.ascontiguousarray(designs[0][:, int(drops_intercept) :])
     ones = [np.ones((len(designs[0]), 1))] * (len(family.parts) - len(designs))
     return dict(zip(family.parts, (*designs, *ones), strict=True))
 
 
 def _response(
     response: np.ndarray | Labels, name: str, family: Likelihood
-) -> tuple[np.ndarray, str | None]:
+) -> tuple[Any, str | None]:
     if not isinstance(response, Labels):
         return response, None
     levels = response.levels
+    if family.levels is not None:
+        return pd.Categorical.from_codes(response.codes, levels, response.ordered), None
     shown = ", ".join(map(repr, levels[:5])) + (", ..." if len(levels) > 5 else "")
     if not (family.takes_trials or isinstance(family, Family)):
         raise ValueError(f"`{name}` holds labels ({shown}), but {family.name} needs numbers.")
@@ -147,7 +162,7 @@ def _response(
             f"`{name}` has {len(levels)} label(s) ({shown}), and a binary response needs two. "
             f"Say what a success is, as in I({name} == {levels[-1]!r}) ~ ..."
         )
-    return response.codes.astype(float), str(levels[1])
+    return response.codes.astype(float), f"A success is {name} = {levels[1]}"
 
 
 def _column_names(names: Any, width: int, intercept: bool) -> tuple[str, ...]:

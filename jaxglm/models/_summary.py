@@ -38,21 +38,20 @@ def summarise(
     fit: Fit, sample: Sample, table: pd.DataFrame, null_deviance: float, aic: float, bic: float
 ) -> Summary:
     family = fit.family
-    several = len(family.parts) > 1
-    pairs = zip(family.parts, family.links, strict=True)
-    links = ", ".join(f"{link.name} link{f' for {part}' * several}" for part, link in pairs)
-    heading = [f"{family.name} family, {links}", *filter(None, [sample.formula])]
-    if sample.success is not None:
-        heading.append(f"A success is {sample.response} = {sample.success}")
+    heading = [family.description, *filter(None, [sample.formula, sample.remark])]
     heading.append(f"{_count(fit.nobs)} observations")
     if sample.dropped:
         heading[-1] += (
             f"; {sample.dropped:,} row{'s' * (sample.dropped > 1)} with missing values dropped"
         )
 
+    if family.holds_intercept:
+        heading.append(f"Order: {' < '.join(map(str, family.levels or ()))}")
+
     footing = []
     if family.has_deviance:
-        null_df = fit.nobs - sum(sample.has_intercept)
+        constants = sum(fit.layout.thresholds) or sum(sample.has_intercept)
+        null_df = fit.nobs * family.responses_per_row - constants
         footing.append(
             f"Deviance {fit.deviance:.6g} on {_count(fit.df_resid)} df; "
             f"null deviance {null_deviance:.6g} on {_count(null_df)} df"

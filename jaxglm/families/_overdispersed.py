@@ -1,0 +1,135 @@
+"""Families with a further parameter for their spread."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxglm._arrays import Array
+from jaxglm.families._exponential import Poisson
+from jaxglm.families._extra import positive, positive_unless_given
+from jaxglm.families._functions import Values
+from jaxglm.families._likelihood import Likelihood
+from jaxglm.families._links import Link
+from jaxglm.families._special import (
+    count_divergence,
+    log1p_over,
+    log_rising,
+    poisson_log_density,
+    times_log,
+)
+
+
+class NegativeBinomial(Poisson):
+    """Counts with variance `mean + mean^2 / theta`. `theta` is estimated unless it is given."""
+
+    def __init__(self, theta: Any = None, link: Link | str = "log") -> None:
+        super().__init__(link)
+        self.own_extra = {"theta": positive_unless_given(theta, "theta")}
+
+    @property
+    def canonical(self) -> bool:
+        return False
+
+    def _beyond_poisson(self, y: Array, mean: Array, theta: Array) -> Array:
+        """What replaces Poisson's `-mean`. No term grows with `theta`."""
+        ratio = mean / theta
+        return log_rising(y, theta) - (mean + y * ratio) * log1p_over(ratio)
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        rest = self._beyond_poisson(y, self.mean(eta, values), values["theta"])
+        return times_log(y, self.log_mean(eta, values)) + rest
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        mean, theta = self.mean(eta, values), values["theta"]
+        return 2 * (count_divergence(y, mean) - count_divergence(y + theta, mean + theta))
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        mean = self.mean(eta, values)
+        return mean * (1 + mean / values["theta"])
+
+    def log_density(
+        self,
+        y: Array,
+        eta: Array,
+        values: Values,
+        weight: Array | None,
+        trials: Array | None,
+        dispersion: Array,
+    ) -> Array:
+        minus_log_factorial = poisson_log_density(y, 1.0, 0.0) + 1
+        return (self.kernel(y, eta, values) + minus_log_factorial) * (
+            1 if weight is None else weight
+        )
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        rate_key, count_key = jax.random.split(key)
+        theta = values["theta"]
+        rate = jax.random.gamma(rate_key, theta, dtype=eta.dtype) / theta
+        return jax.random.poisson(
+            count_key, self.mean(eta, values) * jnp.where(theta < jnp.inf, rate, 1)
+        )
+
+
+class Beta(Likelihood):
+    """Proportions strictly between 0 and 1, with variance `mean (1 - mean) / (1 + precision)`."""
+
+    unit_scale = True
+    support_text = "strictly between 0 and 1"
+
+    def __init__(self, link: Link | str = "logit", precision: Any = None) -> None:
+        super().__init__("Beta", link, {"precision": positive_unless_given(precision, "precision")})
+
+    def _shapes(self, eta: Array, values: Values) -> tuple[Array, Array]:
+        link, precision = self.links[0], values["precision"]
+        logs = link.log_inverse(eta[0], values), link.log_complement(eta[0], values)
+        return precision * jnp.exp(logs[0]), precision * jnp.exp(logs[1])
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        # A share of two gamma variables: unlike log-gammas, these terms do not cancel.
+        def gamma(shape: Array, share: Array) -> Array:
+            total = values["precision"] * share
+            return poisson_log_density(shape, total, jnp.log(total)) + jnp.log(shape / share)
+
+        a, b = self._shapes(eta, values)
+        return gamma(a, y) + gamma(b, 1 - y) - gamma(values["precision"], 1)
+
+    def supports(self, y: Array, values: Values) -> Array:
+        return (y > 0) & (y < 1)
+
+    def guess_extra(self, mean: Array, variance: Array) -> dict[str, Array]:
+        return {"precision": mean * (1 - mean) / variance}
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        return jax.random.beta(key, *self._shapes(eta, values), dtype=eta.dtype)
+
+
+class StudentT(Likelihood):
+    """Real responses with heavy tails. The `scale` is estimated, and so is `df` if it is None."""
+
+    unit_scale = True
+    support_text = "finite"
+
+    def __init__(self, df: Any, link: Link | str = "identity") -> None:
+        extra = {"df": positive_unless_given(df, "df", 5.0), "scale": positive()}
+        super().__init__("StudentT", link, extra)
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        df, scale = values["df"], values["scale"]
+        square = ((y - self.mean(eta, values)) / scale) ** 2
+        constant = log_rising(0.5, df / 2) - math.log(2 * math.pi) / 2 - jnp.log(scale)
+        return constant - (1 + 1 / df) / 2 * square * log1p_over(square / df)
+
+    def guess_extra(self, mean: Array, variance: Array) -> dict[str, Array]:
+        return {"scale": jnp.sqrt(variance)}
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        df = jnp.minimum(values["df"], 1e15)
+        return self.mean(eta, values) + values["scale"] * jax.random.t(key, df, dtype=eta.dtype)

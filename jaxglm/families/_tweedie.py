@@ -1,0 +1,91 @@
+"""The exponential dispersion family whose variance is a power of the mean."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logsumexp
+
+from jaxglm._arrays import Array
+from jaxglm.families._exponential import Continuous, Poisson
+from jaxglm.families._functions import Values
+from jaxglm.families._links import Link
+from jaxglm.families._special import poisson_log_density
+
+_TERMS = 40
+
+
+class Tweedie(Continuous):
+    """Variance `dispersion * mean^power`, for a power of 1 or more.
+
+    Between 1 and 2 the response is zero or positive, as insurance losses are, and the family has
+    a log-likelihood. For other powers it is a quasi-family.
+    """
+
+    _static = (*Continuous._static, "power", "has_loglik", "support_text")
+    canonical_link = "log"
+    interior = Poisson.interior
+
+    def __init__(self, power: float, link: Link | str = "log") -> None:
+        if not (np.isscalar(power) and 1 <= float(power) < np.inf):  # type: ignore[arg-type]
+            raise ValueError(f"`power` must be a plain number of 1 or more, not {power!r}.")
+        super().__init__(link)
+        self.name, self.power = f"Tweedie({float(power):g})", float(power)  # type: ignore[arg-type]
+        self.has_loglik = 1 < self.power < 2
+        self.support_text = "zero or more" if self.power < 2 else "positive"
+
+    @property
+    def canonical(self) -> bool:
+        return False
+
+    def supports(self, y: Array, values: Values) -> Array:
+        return jnp.isfinite(y) & (y >= 0 if self.power < 2 else y > 0)
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        return jnp.exp(self.power * self.log_mean(eta, values))
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        return -self.unit_deviance(y, eta, values) / 2
+
+    def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
+        """In terms of log(mean / y), which keeps its digits at any scale and near powers 1 and 2."""
+        log_mean, a, b = self.log_mean(eta, values), 2 - self.power, 1 - self.power
+        log_y = jnp.log(jnp.where(y == 0, 1, y))
+        log_ratio = jnp.where(y == 0, 0, log_mean - log_y)
+        positive = jnp.exp(a * log_y) * (_box_cox(log_ratio, a) - _box_cox(log_ratio, b))
+        return 2 * (jnp.where(y == 0, jnp.exp(a * log_mean) / a, positive) if a > 0 else positive)
+
+    def _compound(self, log_mean: Array, dispersion: Array) -> tuple[Array, float]:
+        """The response is a sum of gamma amounts: their expected number, and the shape of each."""
+        a = 2 - self.power
+        return jnp.exp(a * log_mean) / (a * dispersion), a / (self.power - 1)
+
+    def saturated(self, y: Array, precision: Array) -> Array:
+        """Sum over the number of amounts, near its peak.
+
+        Where the peak is wide, terms one standard deviation apart give the sum just as well.
+        """
+        log_y = jnp.log(jnp.where(y == 0, 1, y))
+        rate, shape = self._compound(log_y, 1 / precision)
+        peak = jax.lax.stop_gradient(rate)
+        stride = jnp.maximum(1, jnp.floor(jnp.sqrt(peak / (1 + shape)) / 1.2))
+        first = jnp.maximum(1, jnp.round(peak) - stride * (_TERMS // 2))
+        counts = first + stride * np.arange(_TERMS, dtype=y.dtype)
+        number = poisson_log_density(counts, rate, jnp.log(rate))
+        amount = poisson_log_density(shape * counts, shape * rate, jnp.log(shape * rate))
+        terms = number + amount + jnp.log(shape * counts)
+        return jnp.where(y == 0, 0, logsumexp(terms) + jnp.log(stride) - log_y)
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        if not self.has_loglik:
+            raise ValueError("Tweedie can be sampled only for a power between 1 and 2.")
+        count_key, amount_key = jax.random.split(key)
+        rate, shape = self._compound(self.log_mean(eta, values), dispersion)
+        count = jax.random.poisson(count_key, rate)
+        total = jax.random.gamma(amount_key, shape * jnp.maximum(count, 1), dtype=eta.dtype)
+        return jnp.where(count == 0, 0, total * self.mean(eta, values) / (shape * rate))
+
+
+def _box_cox(log: Array, power: float) -> Array:
+    return log if power == 0 else jnp.expm1(power * log) / power

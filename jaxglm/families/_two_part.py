@@ -1,0 +1,148 @@
+"""Counts whose zeros have a model of their own, for any count family."""
+
+import abc
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxglm._arrays import Array
+from jaxglm.families._by_name import as_family
+from jaxglm.families._functions import Values
+from jaxglm.families._likelihood import Likelihood
+from jaxglm.families._links import Link
+
+_LARGEST_DRAW = 1e7
+
+
+class _TwoPart(Likelihood):
+    _static = (*Likelihood._static, "takes_trials", "reads_extra_itself")
+    unit_scale = True
+    support_text = "a whole number that the count family allows"
+
+    def __init__(self, family: Likelihood | str, link: Link | str = "logit") -> None:
+        family = as_family(family)
+        if not family.may_count or len(family.parts) > 1:
+            raise ValueError(
+                f"{type(self).__name__} needs a count family with a log-likelihood and one linear "
+                f"predictor, such as Poisson() or NegativeBinomial(); {family.name} is not one."
+            )
+        links = {"count": family.links[0], "zero": link}
+        super().__init__(f"{type(self).__name__} {family.name}", links, family.own_extra)
+        self.takes_trials, self.reads_extra_itself = family.takes_trials, family.reads_extra_itself
+        self._bare = family.replace(links=(), own_extra={})  # lest they be in the pytree twice
+
+    @property
+    def _count(self) -> Likelihood:
+        return self._bare.replace(links=self.links[:1])
+
+    @abc.abstractmethod
+    def _mix(self, y: Array, count: Array, eta: Array, values: Values) -> Array:
+        """The log-likelihood, given that of `y` under the count family."""
+
+    def _zero_logs(self, eta: Array, values: Values) -> tuple[Array, Array]:
+        link = self.links[1]
+        return link.log_inverse(eta[1], values), link.log_complement(eta[1], values)
+
+    def _count_kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        """Its constant is zero at `y` = 0."""
+        trials = values.get("of trials", 1)
+        return trials * self._count.kernel(y / jnp.maximum(trials, 1), eta[:1], values)
+
+    def _count_density(self, y: Array, eta: Array, values: Values) -> Array:
+        trials = values.get("of trials")
+        share = y if trials is None else y / jnp.maximum(trials, 1)
+        return self._count.log_density(share, eta[:1], values, None, trials, 1.0)
+
+    def unpack(self, y: Array, trials: Array | None) -> tuple[Array, Array | None, dict]:
+        # Trials do not multiply a mixture's log-likelihood, so they travel as a column.
+        y, trials, _ = self._bare.unpack(y, trials)
+        return y, None, {} if trials is None else {"of trials": trials}
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        return self._mix(y, self._count_kernel(y, eta, values), eta, values)
+
+    def log_density(
+        self,
+        y: Array,
+        eta: Array,
+        values: Values,
+        weight: Array | None,
+        trials: Array | None,
+        dispersion: Array,
+    ) -> Array:
+        if trials is not None:
+            y, values = jnp.round(y * trials), {**values, "of trials": trials}
+        density = self._mix(y, self._count_density(y, eta, values), eta, values)
+        return density * (1 if weight is None else weight)
+
+    def supports(self, y: Array, values: Values) -> Array:
+        share = y / values.get("of trials", 1)
+        return self._count.supports(share, values) & (y == jnp.round(y))
+
+    def interior(self, mean_response: Array, count: Array) -> Array:
+        return (
+            jnp.ones_like(mean_response)
+            if self.takes_trials
+            else jnp.maximum(1, jnp.round(mean_response))
+        )
+
+    def first_level(self, typical: Array, values: Values) -> Array:
+        return self._count.first_level(typical / 2 if self.takes_trials else typical, values)
+
+
+class ZeroInflated(_TwoPart):
+    """A count family mixed with structural zeros, whose probability the "zero" part models."""
+
+    def _mix(self, y: Array, count: Array, eta: Array, values: Values) -> Array:
+        structural, other = self._zero_logs(eta, values)
+        return jnp.where(y == 0, jnp.logaddexp(structural, other + count), other + count)
+
+    def mean(self, eta: Array, values: Values) -> Array:
+        return jnp.exp(self._zero_logs(eta, values)[1]) * self._count.mean(eta[:1], values)
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        zero_key, count_key = jax.random.split(key)
+        structural = jax.random.bernoulli(zero_key, self.links[1].inverse(eta[1], values))
+        return jnp.where(structural, 0, self._count.draw(count_key, eta[:1], values, trials, 1.0))
+
+
+class Hurdle(_TwoPart):
+    """The "zero" part models a positive count, which then follows the count family without 0."""
+
+    def __init__(self, family: Likelihood | str, link: Link | str = "logit") -> None:
+        super().__init__(family, link)
+        if self.takes_trials:
+            raise ValueError("A hurdle's mean would depend on the trials; use ZeroInflated.")
+
+    def _log_above_zero(self, eta: Array, values: Values) -> Array:
+        return jax.nn.log1mexp(-self._count_kernel(jnp.zeros_like(eta[0]), eta, values))
+
+    def _mix(self, y: Array, count: Array, eta: Array, values: Values) -> Array:
+        positive, zero = self._zero_logs(eta, values)
+        above = self._log_above_zero(jnp.where(y == 0, 0.5, eta), values)
+        return jnp.where(y == 0, zero, positive + count - above)
+
+    def mean(self, eta: Array, values: Values) -> Array:
+        mean, above = self._count.mean(eta[:1], values), jnp.exp(self._log_above_zero(eta, values))
+        truncated = jnp.where(above == 0, 1, mean / jnp.where(above == 0, 1, above))
+        return self.links[1].inverse(eta[1], values) * truncated
+
+    def draw(
+        self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Array:
+        zero_key, count_key = jax.random.split(key)
+        above = self._log_above_zero(eta, values)
+
+        def next_count(state: Any) -> Any:
+            count, left = state
+            return count + 1, left - jnp.exp(self._count_density(count + 1, eta, values) - above)
+
+        # By inversion: rejection would take for ever where nearly all counts are zero.
+        start = jnp.zeros_like(above), jax.random.uniform(count_key, dtype=eta.dtype) * (1 - 1e-6)
+        count, _ = jax.lax.while_loop(
+            lambda s: (s[1] >= 0) & (s[0] < _LARGEST_DRAW), next_count, start
+        )
+        return count * jax.random.bernoulli(zero_key, self.links[1].inverse(eta[1], values))

@@ -1,0 +1,58 @@
+"""Fitting a categorical family to the classes that a response holds."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import is_traced
+from jaxglm.families import Likelihood, Response, as_family
+from jaxglm.fitting._batched import Batched
+from jaxglm.fitting._options import Options
+
+
+def bind(family: Likelihood | str, y: Any, options: Options) -> tuple[Likelihood, Any]:
+    """The family with its classes known, and `y` as the numbers that stand for them."""
+    family = as_family(family)
+    if family.levels is None:
+        return family, y
+    values, axes = (y.values, 1) if isinstance(y, Batched) else (y, 0)
+    if np.ndim(values) == axes + 2 and (width := np.shape(values)[-1]) > 1:
+        return family.for_response(Response(None, False, width)), y
+    if is_traced(values):
+        return family.for_response(Response(None, True)), y
+
+    stated = getattr(values, "dtype", None)  # a pandas categorical knows its order
+    labels = np.asarray(values)
+    numeric = labels.dtype.kind in "biuf"
+    if family.levels and numeric and not set(family.levels) & set(family.codes):
+        return family, y  # labels that were coded already
+    if not numeric:
+        labels = np.asarray(values, object)
+    present = {v for v in _distinct(labels, options) if isinstance(v, str) or _is_number(v)}
+    levels = [v for v in getattr(stated, "categories", sorted(present)) if v in present]
+    ordered = bool(getattr(stated, "ordered", all(map(_is_number, levels))))
+    family = family.for_response(Response(tuple(levels), ordered))
+    if numeric:
+        return family, y
+    codes = dict(zip(family.levels or (), family.codes, strict=True))
+    if unknown := present - set(codes):
+        raise ValueError(f"`y` holds {sorted(unknown)}, but the classes are {family.levels}.")
+    coded = np.vectorize(lambda label: codes.get(label, np.nan), otypes=[float])(labels)
+    return family, Batched(coded) if axes else coded
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and bool(np.isfinite(value))
+
+
+def _distinct(labels: np.ndarray, options: Options) -> set[Any]:
+    """Among the rows that count."""
+    for weights in jax.tree.leaves([_unmarked(options.weights), _unmarked(options.freq_weights)]):
+        if not is_traced(weights) and np.shape(weights) == labels.shape:
+            labels = np.where(np.asarray(weights) != 0, labels, np.nan)
+    return set(labels.ravel() if labels.dtype == object else np.unique(labels).tolist())
+
+
+def _unmarked(weights: Any) -> Any:
+    return np.asarray(weights) if isinstance(weights, list) else weights

@@ -1,0 +1,139 @@
+"""The piecewise exponential model: Poisson regression on follow-up that is split into episodes."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.families import Poisson
+from jaxglm.fitting import Options
+from jaxglm.frames import Labels, build
+from jaxglm.models._glm import callers_names
+from jaxglm.models._model import Model
+from jaxglm.models._prediction import NewRows
+from jaxglm.models._sample import Sample, added
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class HazardModel(Model):
+    """The result of `hazard`. Its first coefficients are the intervals' log baseline hazards.
+
+    `predict` gives the hazard relative to the baseline. `nobs` and `fitted` are of episodes.
+    """
+
+    edges: np.ndarray
+
+    def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
+        return self.table(level, exponentiate=True).iloc[len(self.edges) - 1 :]
+
+    def baseline_hazard(self, level: float = 0.95) -> pd.DataFrame:
+        """Events per unit of time in each interval, where every column of the design is zero."""
+        table = self.table(level, exponentiate=True).iloc[: len(self.edges) - 1]
+        intervals = pd.IntervalIndex.from_breaks(self.edges)
+        return table.drop(columns=["statistic", "p"]).set_axis(intervals)
+
+    def survival(self, data: Any, times: Sequence[float], *, offset: Any = None) -> pd.DataFrame:
+        """The chance to outlive each of `times`: a row per subject, a column per time."""
+        at = np.atleast_1d(np.asarray(times, float))
+        if at.ndim > 1 or not np.all(at >= 0):
+            raise ValueError(f"`times` must be a list of numbers, zero or more, not {times}.")
+        rows = self._new_rows(data, "response", offset, None, None)
+        spans = _overlaps(np.zeros_like(at), at, self.edges)
+        cumulative = np.zeros((len(rows.X), at.size))
+        for k, span in enumerate(spans.T):
+            X = rows.X + np.eye(1, rows.X.shape[1], k)
+            # Nobody was at risk in an aliased interval, so its hazard is unknown.
+            unknown = np.nan if self.fit.estimates.aliased[k] else 0
+            rate = self.fit.predict(X, **rows.per_row) + unknown
+            cumulative[:, span > 0] += np.outer(rate, span[span > 0])
+        return pd.DataFrame(np.exp(-cumulative), rows.labels, at)
+
+    def _new_rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
+        rows = super()._new_rows(data, scale, offset, 1 if exposure is None else exposure, columns)
+        return rows._replace(X=np.pad(rows.X, ((0, 0), (len(self.edges) - 1, 0))))
+
+
+def hazard(
+    formula: str,
+    data: Any,
+    *,
+    time: Any,
+    breaks: Sequence[float],
+    entry: Any = None,
+    weights: Any = None,
+    freq_weights: Any = None,
+    offset: Any = None,
+) -> HazardModel:
+    """Fit proportional hazards with a baseline that is constant within intervals.
+
+    Args:
+        formula: such as "died ~ age + treatment". The response is 1 for an event at `time`, and 0
+            for a subject who is censored then.
+        data: a row per subject, as for `glm`.
+        time: the end of follow-up.
+        breaks: the times at which the baseline may change. An interval includes its right end.
+        entry: the start of follow-up, if it is after time 0.
+    """
+    given = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
+    found = build(formula, data, given | {"time": time, "entry": entry}, callers_names())
+    event, stop = found.response, found.per_row["time"]
+    begin = found.per_row.get("entry", np.zeros_like(stop))
+    if isinstance(event, Labels) or event.ndim > 1 or not np.isin(event, (0, 1)).all():
+        name = found.response_name
+        raise ValueError(
+            f"`{name}` must be 1 for an event and 0 if censored. Write I({name} == ...)."
+        )
+    if len(found.designs) > 1:
+        raise ValueError("A hazard formula has one part: remove the `|`.")
+    if (bad := ~((begin >= 0) & (begin < stop) & np.isfinite(stop))).any():
+        row = np.argmax(bad)
+        raise ValueError(
+            f"Follow-up must start at 0 or later and end after its start, but row "
+            f"{found.rows[row]} runs from {begin[row]:g} to {stop[row]:g}."
+        )
+    edges = np.unique([0, *np.ravel(breaks), np.inf]).astype(float)
+    if not np.all(edges >= 0):
+        raise ValueError(f"`breaks` must be positive times, not {breaks}.")
+
+    at_risk = _overlaps(begin, stop, edges)
+    subject, interval = np.nonzero(at_risk)
+    exposure = at_risk[subject, interval]
+    events = event[subject] * (stop[subject] <= edges[interval + 1])
+    part = found.encoding.parts[0]
+    per_row: dict[str, Any] = {name: found.per_row.get(name) for name in given}
+    per_row["offset"] = added(per_row["offset"], found.offset)
+    per_row = {name: values[subject] for name, values in per_row.items() if values is not None}
+    labels = [f"time({low:g}, {high:g}]" for low, high in itertools.pairwise(edges)]
+    sample = Sample(
+        X=np.hstack(
+            [np.eye(len(labels))[interval], found.designs[0][subject, int(part.has_intercept) :]]
+        ),
+        y=events,
+        options=Options(exposure=exposure, **per_row),
+        add_intercept=False,
+        names=((*labels, *part.names[part.has_intercept :]),),
+        has_intercept=(True,),
+        index=found.index[subject],
+        response=found.response_name,
+        formula=formula,
+        encoding=found.encoding,
+        drops_intercept=part.has_intercept,
+        remark=f"Episodes of {len(event):,} subjects with {event.sum():,.0f} events",
+        positions=found.rows[subject],
+        dropped=found.dropped,
+    )
+    fit = Model.of(sample, Poisson()).fit
+    # The survival likelihood lacks the Poisson one's constant.
+    repeats = per_row.get("weights", 1) * per_row.get("freq_weights", 1)
+    loglik = fit.loglik - np.sum(repeats * events * np.log(exposure))
+    return HazardModel(dataclasses.replace(fit, loglik=loglik), sample, edges)
+
+
+def _overlaps(begin: np.ndarray, stop: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How long each span lies in each interval."""
+    return np.maximum(
+        np.minimum(stop[:, None], edges[1:]) - np.maximum(begin[:, None], edges[:-1]), 0
+    )
