@@ -12,7 +12,7 @@ from jaxglm._arrays import Array, namespace
 from jaxglm.families._extra import Estimated
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood, Response
-from jaxglm.families._links import Link, as_link
+from jaxglm.families._links import UNIT_LINKS, Link, as_link
 from jaxglm.families._special import non_negative, safe_log, times_log
 
 
@@ -21,6 +21,7 @@ class _Categorical(Likelihood):
 
     _static = (*Likelihood._static, "levels", "codes")
     unit_scale = has_deviance = True
+    free_links = UNIT_LINKS | {"identity"}
     support_text = "one of the classes"
     levels: tuple[Any, ...]
 
@@ -177,14 +178,7 @@ class Ordinal(_Categorical):
     ) -> None:
         self.name = "Ordinal"
         self._declare(levels)
-        if as_link(link).built_in_name not in (
-            None,
-            "logit",
-            "probit",
-            "cloglog",
-            "loglog",
-            "cauchit",
-        ):
+        if as_link(link).built_in_name not in {None, *UNIT_LINKS}:
             raise ValueError(f"An ordinal link must be a distribution function, and {link} is not.")
         below = np.arange(1, len(self.levels))
         start = np.log(below / (len(self.levels) - below)) / 1.5

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxglm._arrays import Array, namespace
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
-from jaxglm.families._links import Link
+from jaxglm.families._links import POSITIVE_LINKS, UNIT_LINKS, Link
 from jaxglm.families._special import (
     count_divergence,
     non_negative,
@@ -22,6 +22,7 @@ from jaxglm.families._special import (
 class _Exponential(Likelihood):
     canonical_link: ClassVar[str]
     default_information = "expected"
+    free_links = POSITIVE_LINKS
     has_variance = has_deviance = True
 
     def __init__(self, link: Link | str | None = None) -> None:
@@ -70,6 +71,7 @@ class Gaussian(Continuous):
     """Real responses with constant variance. The default link is the identity."""
 
     canonical_link = "identity"
+    free_links = POSITIVE_LINKS | {"identity"}
     support_text = "finite"
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
@@ -179,6 +181,7 @@ class Binomial(_Exponential):
     """0/1 outcomes, counts with `trials`, or proportions with `weights`. Default link: logit."""
 
     canonical_link = "logit"
+    free_links = UNIT_LINKS
     takes_trials = unit_scale = may_count = True
     support_text = "between 0 and 1, or between 0 and `trials` if those are given"
 

@@ -37,6 +37,8 @@ class Likelihood(Node, abc.ABC):
     has_loglik = True
     takes_trials = False
     may_count = False
+    free_links: frozenset[str] = frozenset()
+    """Links under which every linear predictor gives an allowed mean."""
     reads_extra_itself = True
     levels: tuple[Any, ...] | None = None
     """The classes of a categorical family; empty until they are known."""
@@ -211,6 +213,11 @@ class Likelihood(Node, abc.ABC):
         return y, trials, {}
 
     @property
+    def has_walls(self) -> bool:
+        """Whether a linear predictor might leave the domain. If not, no barrier is compiled."""
+        return any(link.built_in_name not in self.free_links for link in self.links)
+
+    @property
     def responses_per_row(self) -> int:
         return 1
 
@@ -241,7 +248,7 @@ class Likelihood(Node, abc.ABC):
         return {name: e for name, e in self.extra.items() if not isinstance(e, Estimated)}
 
     def shapes_mean(self, name: str) -> bool:
-        """Whether an extra counts against the residual degrees of freedom, as a coefficient does."""
+        """Whether an extra costs a residual degree of freedom, as a coefficient does."""
         return name == self.holds_intercept or name not in self.own_extra
 
     def split(self, free: Array) -> dict[str, Array]:

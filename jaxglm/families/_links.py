@@ -16,6 +16,10 @@ from jaxglm.families._special import log1p_over, log_sigmoids, non_negative, saf
 
 _FAR = 40.0
 
+UNIT_LINKS = frozenset({"logit", "probit", "cloglog", "loglog", "cauchit"})
+"""Those whose inverse is a distribution function."""
+POSITIVE_LINKS = UNIT_LINKS | {"log", "softplus"}
+
 
 class Link(Node):
     """A link, given by the function from the linear predictor to the mean.

@@ -11,7 +11,7 @@ from jaxglm.families._exponential import Poisson
 from jaxglm.families._extra import positive, positive_unless_given
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
-from jaxglm.families._links import Link
+from jaxglm.families._links import POSITIVE_LINKS, UNIT_LINKS, Link
 from jaxglm.families._special import (
     count_divergence,
     log1p_over,
@@ -78,6 +78,7 @@ class Beta(Likelihood):
     """Proportions strictly between 0 and 1, with variance `mean (1 - mean) / (1 + precision)`."""
 
     unit_scale = True
+    free_links = UNIT_LINKS
     support_text = "strictly between 0 and 1"
 
     def __init__(self, link: Link | str = "logit", precision: Any = None) -> None:
@@ -113,6 +114,7 @@ class StudentT(Likelihood):
     """Real responses with heavy tails. The `scale` is estimated, and so is `df` if it is None."""
 
     unit_scale = True
+    free_links = POSITIVE_LINKS | {"identity"}
     support_text = "finite"
 
     def __init__(self, df: Any, link: Link | str = "identity") -> None:

@@ -6,11 +6,13 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxglm._arrays import Array
 
 _SHIFT = 10
+_LOG1P_OVER = tuple((-1) ** k / (k + 1) for k in range(9, -1, -1))
 _STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
@@ -90,12 +92,29 @@ def poisson_log_density(y: Array, mean: Array, log_mean: Array) -> Array:
     return jnp.where(small, direct, -count_divergence(y, mean)) - remainder
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """Highest power first. Its own rule keeps each derivative as short to compile as itself."""
+    return functools.reduce(lambda total, c: total * x + c, coefficients, jnp.zeros_like(x))
+
+
+@_polynomial.defjvp
+def _polynomial_jvp(coefficients: tuple[float, ...], primals: Any, tangents: Any) -> Any:
+    slope = _polynomial(tuple(np.polyder(coefficients).tolist()), *primals)
+    return _polynomial(coefficients, *primals), slope * tangents[0]
+
+
+def _stirling_series(z: Array) -> Array:
+    inverse = 1 / z
+    return inverse * _polynomial(_STIRLING, inverse**2)
+
+
 def log1p_over(x: Array) -> Array:
     """`log(1 + x) / x`, smooth through 0."""
     small = jnp.abs(x) < 0.02
     near, far = jnp.where(small, x, 0), jnp.where(small, 1, x)
-    series = functools.reduce(lambda total, k: 1 / k - near * total, range(9, 0, -1), 0.1)
-    return jnp.where(small, series, jnp.log1p(far * jnp.where(far < -1, jnp.nan, 1)) / far)
+    exact = jnp.log1p(far * jnp.where(far < -1, jnp.nan, 1)) / far
+    return jnp.where(small, _polynomial(_LOG1P_OVER, near), exact)
 
 
 def log_rising(y: Array, theta: Array) -> Array:
@@ -108,12 +127,24 @@ def log_rising(y: Array, theta: Array) -> Array:
     ratio = y / shifted
     stirling = (y + (y - 0.5) * ratio) * log1p_over(ratio) - y
     stirling += _stirling_series(shifted + y) - _stirling_series(shifted)
-    usual = jax.lax.stop_gradient(1 + y / (theta + _SHIFT / 2))  # keeps the product in range
+    return stirling + y * jnp.log1p(_SHIFT / theta) - _log_factors(y, theta)
+
+
+@jax.custom_jvp
+def _log_factors(y: Array, theta: Array) -> Array:
+    """The sum of `log(1 + y / (theta + k))` over k below 10, with two logarithms."""
+    usual = 1 + y / (theta + _SHIFT / 2)  # keeps the product in range
     product = math.prod((1 + y * (1 / (theta + k))) * (1 / usual) for k in range(_SHIFT))
-    between = jnp.log(product) + _SHIFT * jnp.log(usual)
-    return stirling + y * jnp.log1p(_SHIFT / theta) - between
+    return jnp.log(product) + _SHIFT * jnp.log(usual)
 
 
-def _stirling_series(z: Array) -> Array:
-    inverse = 1 / z
-    return inverse * functools.reduce(lambda total, c: total * inverse**2 + c, _STIRLING)
+@functools.partial(_log_factors.defjvp, symbolic_zeros=True)
+def _log_factors_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> Any:
+    (y, theta), (dy, dtheta) = primals, tangents
+    steps = theta + np.arange(_SHIFT, dtype=jnp.result_type(theta))
+    terms = []
+    if not isinstance(dy, SymbolicZero):
+        terms.append(dy * jnp.sum(1 / (steps + y)))
+    if not isinstance(dtheta, SymbolicZero):
+        terms.append(-dtheta * y * ((1 / steps) @ (1 / (steps + y))))
+    return _log_factors(y, theta), sum(terms)

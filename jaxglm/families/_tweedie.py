@@ -47,7 +47,7 @@ class Tweedie(Continuous):
         return -self.unit_deviance(y, eta, values) / 2
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
-        """In terms of log(mean / y), which keeps its digits at any scale and near powers 1 and 2."""
+        """In terms of log(mean / y), which keeps its digits at any scale and power."""
         log_mean, a, b = self.log_mean(eta, values), 2 - self.power, 1 - self.power
         log_y = jnp.log(jnp.where(y == 0, 1, y))
         log_ratio = jnp.where(y == 0, 0, log_mean - log_y)

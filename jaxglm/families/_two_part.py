@@ -10,7 +10,7 @@ from jaxglm._arrays import Array
 from jaxglm.families._by_name import as_family
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
-from jaxglm.families._links import Link
+from jaxglm.families._links import UNIT_LINKS, Link
 
 _LARGEST_DRAW = 1e7
 
@@ -35,6 +35,10 @@ class _TwoPart(Likelihood):
     @property
     def _count(self) -> Likelihood:
         return self._bare.replace(links=self.links[:1])
+
+    @property
+    def has_walls(self) -> bool:
+        return self._count.has_walls or self.links[1].built_in_name not in UNIT_LINKS
 
     @abc.abstractmethod
     def _mix(self, y: Array, count: Array, eta: Array, values: Values) -> Array:

@@ -81,7 +81,8 @@ def _no_shift(shared: Shared, each: Each) -> Array:
 def walled(shared: Shared, each: Each) -> Array:
     """Whether the linear predictor can leave the domain, as under a log link for a probability."""
     family, barrier = shared.family, shared.barrier
-    assert barrier is not None
+    if barrier is None or not family.has_walls:
+        return False
 
     def row_is_walled(row: Rows, eta: Array, values: Values) -> Array:
         far = [jnp.full_like(eta, side * _WALL_PROBE) for side in (-1, 1)]
@@ -96,7 +97,7 @@ def _kernels(shared: Shared, each: Each) -> Callable[[Array], Array]:
     def own(shift: Array) -> Array:
         return _map_rows(lambda row, *at: family.kernel(row.response, *at), shared, each, shift)
 
-    if barrier is None:
+    if barrier is None or not family.has_walls:
         return own
     strength = barrier.strength * walled(shared, each)
 
