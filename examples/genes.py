@@ -22,8 +22,6 @@ fits = jg.fit_many(X, counts, jg.NegativeBinomial(jg.batched(shrunk)), exposure=
 
 found = fits.contrast([-1, 1]).p < 0.001
 print(f"median theta {np.median(shrunk):.1f}; the truth is 6")
-print(
-    f"at p < 0.001: {found[:changed].sum()} of {changed} changed, {found[changed:].sum()} others"
-)
+print(f"at p < 0.001: {found[:changed].sum()} of {changed} changed, {found[changed:].sum()} others")
 assert found[:changed].mean() > 0.9
 assert found[changed:].mean() < 0.01

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, Node, namespace, stop_gradient
-from jaxglm.design._gram import weighted_product
+from jaxglm.design._products import times_vector, weighted_product
 
 _CENTRE_SAMPLE = 64
 
@@ -54,7 +54,7 @@ class Dense(Node):
         """`X @ coef`, without the last `idle_panels`."""
         pieces = self._pieces(coef)
         return sum(
-            panel[:, 0] * part[0] if panel.shape[1] == 1 else part @ panel.T
+            panel[:, 0] * part[0] if panel.shape[1] == 1 else times_vector(panel, part)
             for panel, part in pieces[: len(pieces) - idle_panels]
         )
 

@@ -45,6 +45,10 @@ class NegativeBinomial(Poisson):
         mean, theta = self.mean(eta, values), values["theta"]
         return 2 * (count_divergence(y, mean) - count_divergence(y + theta, mean + theta))
 
+    def guess_extra(self, mean: Array, variance: Array) -> dict[str, Array]:
+        """The covariates will explain some of the excess variance, so guess at half of it."""
+        return {"theta": jnp.clip(2 * mean**2 / jnp.maximum(variance - mean, 0), 0.1, 10)}
+
     def variance(self, eta: Array, values: Values) -> Array:
         mean = self.mean(eta, values)
         return mean * (1 + mean / values["theta"])

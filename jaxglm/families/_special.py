@@ -11,9 +11,9 @@ from jax.custom_derivatives import SymbolicZero
 
 from jaxglm._arrays import Array
 
-_SHIFT = 10
+_SHIFT = 8
 _LOG1P_OVER = tuple((-1) ** k / (k + 1) for k in range(9, -1, -1))
-_STIRLING = (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+_STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
 def non_negative(x: Array) -> Array:
@@ -80,7 +80,7 @@ def count_divergence(y: Array, mean: Array) -> Array:
 def poisson_log_density(y: Array, mean: Array, log_mean: Array) -> Array:
     """`y log(mean) - mean - log(y!)`, which as written would lose every digit for large `y`.
 
-    Stirling's series serves throughout, for a small `y` at `y + 10`. That is also much cheaper
+    Stirling's series serves throughout, for a small `y` at `y + 8`. That is also much cheaper
     than `gammaln`.
     """
     small = y < _SHIFT
@@ -104,8 +104,16 @@ def _polynomial_jvp(coefficients: tuple[float, ...], primals: Any, tangents: Any
     return _polynomial(coefficients, *primals), slope * tangents[0]
 
 
+@jax.custom_jvp
+def _reciprocal(x: Array) -> Array:
+    return 1 / x
+
+
+_reciprocal.defjvps(lambda dx, value, x: -dx * value**2)  # no second division
+
+
 def _stirling_series(z: Array) -> Array:
-    inverse = 1 / z
+    inverse = _reciprocal(z)
     return inverse * _polynomial(_STIRLING, inverse**2)
 
 
@@ -120,7 +128,7 @@ def log1p_over(x: Array) -> Array:
 def log_rising(y: Array, theta: Array) -> Array:
     """`log(Gamma(theta + y) / (Gamma(theta) theta^y))`, which falls to 0 as `theta` grows.
 
-    It is Stirling's series at `theta + 10`, less the ten factors in between. A difference of two
+    It is Stirling's series at `theta + 8`, less the eight factors in between. A difference of two
     `gammaln` would lose every digit for a large `theta`, and its derivatives are slow.
     """
     shifted = theta + _SHIFT
@@ -132,7 +140,7 @@ def log_rising(y: Array, theta: Array) -> Array:
 
 @jax.custom_jvp
 def _log_factors(y: Array, theta: Array) -> Array:
-    """The sum of `log(1 + y / (theta + k))` over k below 10, with two logarithms."""
+    """The sum of `log(1 + y / (theta + k))` over k below 8, with two logarithms."""
     usual = 1 + y / (theta + _SHIFT / 2)  # keeps the product in range
     product = math.prod((1 + y * (1 / (theta + k))) * (1 / usual) for k in range(_SHIFT))
     return jnp.log(product) + _SHIFT * jnp.log(usual)
@@ -141,10 +149,10 @@ def _log_factors(y: Array, theta: Array) -> Array:
 @functools.partial(_log_factors.defjvp, symbolic_zeros=True)
 def _log_factors_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> Any:
     (y, theta), (dy, dtheta) = primals, tangents
-    steps = theta + np.arange(_SHIFT, dtype=jnp.result_type(theta))
-    terms = []
-    if not isinstance(dy, SymbolicZero):
-        terms.append(dy * jnp.sum(1 / (steps + y)))
+    reciprocals = [_reciprocal(theta + k + y) for k in range(_SHIFT)]
+    terms = [] if isinstance(dy, SymbolicZero) else [dy * sum(reciprocals)]
     if not isinstance(dtheta, SymbolicZero):
-        terms.append(-dtheta * y * ((1 / steps) @ (1 / (steps + y))))
+        terms.append(
+            -dtheta * y * sum(r * _reciprocal(theta + k) for k, r in enumerate(reciprocals))
+        )
     return _log_factors(y, theta), sum(terms)

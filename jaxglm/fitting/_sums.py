@@ -1,5 +1,7 @@
 """Sums over a block of rows: the rows' terms, carried to the parameters by products with X."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,7 +11,7 @@ import jax.numpy as jnp
 from jaxglm._arrays import Array
 from jaxglm.fitting import _terms
 from jaxglm.fitting._problem import Model, Rows
-from jaxglm.fitting._terms import Barrier, Each, Shared, Terms, Totals
+from jaxglm.fitting._terms import Barrier, Curvatures, Each, Shared, Slopes, Terms, Totals
 
 
 class Point(NamedTuple):
@@ -82,26 +84,26 @@ class Block:
     def invalid(self) -> Array:
         return self.active & ~(_terms.valid(self.shared, self.each) & self.finite_x)
 
-    def vector(self, terms: Array) -> Array:
-        """The sum over rows of J' t, for terms (D, n) and each row's Jacobian J."""
+    def vector(self, terms: Slopes) -> Array:
+        """The sum over rows of J' t, where J is the row's Jacobian."""
         if self.point.basis is not None:
-            return jnp.einsum("dn,dnp->p", terms, self._jacobians())
-        parts = [design.weighted_sums(terms[k]) for k, design in enumerate(self.designs)]
-        return jnp.concatenate([*parts, terms[len(parts) :].sum(axis=-1)])
+            return jnp.einsum("dn,dnp->p", terms.joined(), self._jacobians())
+        parts = [d.weighted_sums(term) for d, term in zip(self.designs, terms.eta, strict=True)]
+        return jnp.concatenate([*parts, terms.extra.sum(axis=-1)])
 
-    def matrix(self, terms: Array) -> Array:
-        """The sum over rows of J' T J, for symmetric terms (D, D, n)."""
+    def matrix(self, terms: Curvatures) -> Array:
+        """The sum over rows of J' T J."""
         if self.point.basis is not None:
             jacobians = self._jacobians()
-            weighted = jnp.sum(terms[..., None] * jacobians, axis=1)
+            weighted = jnp.sum(terms.joined()[..., None] * jacobians, axis=1)
             return jnp.einsum("dnp,dnq->pq", jacobians, weighted)
         count = len(self.designs)
         grid: list[list[Array]] = []
         for k, design in enumerate(self.designs):
             mirrored = [row[k].T for row in grid]
-            products = [design.gram(terms[k, j], self.designs[j]) for j in range(k, count)]
-            grid.append([*mirrored, *products, design.weighted_sums(terms[k, count:]).T])
-        return jnp.block([*grid, [*(row[-1].T for row in grid), terms[count:, count:].sum(-1)]])
+            products = [design.gram(terms.eta[k, j], self.designs[j]) for j in range(k, count)]
+            grid.append([*mirrored, *products, design.weighted_sums(terms.cross[:, k]).T])
+        return jnp.block([*grid, [*(row[-1].T for row in grid), terms.extra.sum(axis=-1)]])
 
     def _jacobians(self) -> Array:
         """(D, n, P): how each row's arguments change along the basis."""
@@ -116,25 +118,26 @@ def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
     value, score, information = block.terms(function)
     # Where the value is finite and a derivative is not, a formula has overflowed. On a flat tail
     # the derivative is zero; elsewhere the point must be refused.
-    score = jnp.where(jnp.isfinite(score), score, 0)
-    flat = jnp.all(jnp.abs(score) <= 1e-4 * block.weight, axis=0)
-    information = jnp.where(flat & ~jnp.isfinite(information), 0, information)
-    count, weight = len(block.designs), block.weight
-    curvature = jnp.abs(jnp.stack([information[d, d] for d in range(len(score))]))
-    offset = block.each.rows.offset
+    score = jax.tree.map(lambda term: jnp.where(jnp.isfinite(term), term, 0), score)
+    weight, rows = block.weight, block.each.rows
+    flat = functools.reduce(operator.and_, [jnp.abs(s) <= 1e-4 * weight for s in score.eta])
+    information = jax.tree.map(lambda t: jnp.where(flat & ~jnp.isfinite(t), 0, t), information)
+
+    diagonal = [
+        part[d, d] for part in (information.eta, information.extra) for d in range(len(part))
+    ]
     yardsticks = Yardsticks(
-        count=block.active.astype(weight.dtype) if block.each.rows.factors else weight,
-        weight=weight,
-        curvature=curvature,
-        score_squares=None if block.shared.family.unit_scale else sum(score[:count] ** 2),
-        offset_squares=None if offset is None else block.counted(weight * offset**2),
+        count=jnp.sum(block.active.astype(weight.dtype) if rows.factors else weight),
+        weight=jnp.sum(weight),
+        curvature=jnp.stack([jnp.sum(jnp.abs(term)) for term in diagonal]),
+        score_squares=None if block.shared.family.unit_scale else jnp.sum(score.eta**2),
+        offset_squares=None if rows.offset is None else weight @ block.counted(rows.offset**2),
     )
-    merit = jnp.sum(jnp.where(block.invalid(), jnp.nan, value))
-    yardsticks = jax.tree.map(lambda term: term.sum(axis=-1), yardsticks)
     squares = None
     if block.point.basis is None:
         own = [design.weighted_squares(weight) for design in block.designs]
-        squares = jnp.concatenate([*own, jnp.full(len(score) - count, yardsticks.weight)])
+        squares = jnp.concatenate([*own, jnp.full(len(score.extra), yardsticks.weight)])
+    merit = jnp.sum(jnp.where(block.invalid(), jnp.nan, value))
     return Sums(merit, yardsticks, block.vector(score), block.matrix(information), squares)
 
 

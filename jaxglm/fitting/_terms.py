@@ -45,16 +45,46 @@ class Each(NamedTuple):
     eta: tuple[Array, ...]
 
 
+class Slopes(NamedTuple):
+    """Derivatives in the linear predictors, (K, n), and in the extras, (E, n)."""
+
+    eta: Array
+    extra: Array
+
+    def joined(self) -> Array:
+        return jnp.concatenate(self)
+
+
+class Curvatures(NamedTuple):
+    """Second derivatives: (K, K, n), (E, K, n) and (E, E, n).
+
+    They are kept apart since XLA would compute all of one array anew for each slice taken of it.
+    """
+
+    eta: Array
+    cross: Array
+    extra: Array
+
+    def joined(self) -> Array:
+        top = jnp.concatenate([self.eta, self.cross.swapaxes(0, 1)], axis=1)
+        return jnp.concatenate([top, jnp.concatenate([self.cross, self.extra], axis=1)])
+
+
+Shifted = Callable[[Array, Array], Array]
+"""A value for each row, given shifts of the linear predictors and of the extras."""
+
+
 def _map_rows(
     function: Callable[[Rows, Array, Values], Terms],
     shared: Shared,
     each: Each,
-    shift: Array = None,
+    eta_shift: Array = None,
+    extra_shift: Array = None,
 ) -> Terms:
-    """`function(row, eta, values)` for each row, with its D arguments moved by `shift`."""
+    """`function(row, eta, values)` for each row."""
     eta, free = jnp.stack(each.eta), shared.free
-    if shift is not None:
-        eta, free = eta + shift[: len(eta), None], free + shift[len(eta) :]
+    if eta_shift is not None:
+        eta, free = eta + eta_shift[:, None], free + extra_shift
     values = shared.family.values(free)
     return jax.vmap(lambda row, eta: function(row, eta, values | row.columns), (0, 1))(
         each.rows, eta
@@ -74,8 +104,16 @@ def _with_slopes(function: Callable[[Array], Terms]) -> Callable[[Array], tuple[
     return both
 
 
-def _no_shift(shared: Shared, each: Each) -> Array:
-    return jnp.zeros(len(each.eta) + shared.free.size, shared.free.dtype)
+def _no_shifts(shared: Shared, each: Each) -> tuple[Array, Array]:
+    return jnp.zeros(len(each.eta), shared.free.dtype), jnp.zeros_like(shared.free)
+
+
+def _slopes(function: Shifted, shared: Shared, each: Each) -> Slopes:
+    eta, extra = _no_shifts(shared, each)
+    in_eta = _with_slopes(lambda eta: function(eta, extra))(eta)[1]
+    if not extra.size:
+        return Slopes(in_eta, in_eta[:0])
+    return Slopes(in_eta, _with_slopes(lambda extra: function(eta, extra))(extra)[1])
 
 
 def walled(shared: Shared, each: Each) -> Array:
@@ -91,64 +129,68 @@ def walled(shared: Shared, each: Each) -> Array:
     return _map_rows(row_is_walled, *jax.lax.stop_gradient((shared, each)))
 
 
-def _kernels(shared: Shared, each: Each) -> Callable[[Array], Array]:
+def _kernels(shared: Shared, each: Each) -> Shifted:
     family, barrier = shared.family, shared.barrier
-
-    def own(shift: Array) -> Array:
-        return _map_rows(lambda row, *at: family.kernel(row.response, *at), shared, each, shift)
-
+    own = functools.partial(
+        _map_rows, lambda row, *at: family.kernel(row.response, *at), shared, each
+    )
     if barrier is None or not family.has_walls:
         return own
     strength = barrier.strength * walled(shared, each)
-
-    def with_barrier(shift: Array) -> Array:
-        # A row without a barrier takes its own response again, which is sure to be harmless.
-        other = _map_rows(lambda row, *at: family.kernel(barrier.typical, *at), shared, each)
-        used = (strength > 0) & jnp.isfinite(other)
-        rows = each.rows._replace(
-            y=jnp.where(used, barrier.typical, each.rows.response), trials=None
-        )
-        term = _kernels(shared._replace(barrier=None), each._replace(rows=rows))(shift)
-        return own(shift) + jnp.where(used, strength * term, 0)
-
-    return with_barrier
+    other = _map_rows(lambda _, *at: family.kernel(barrier.typical, *at), shared, each)
+    used = (strength > 0) & jnp.isfinite(other)
+    # A row without a barrier takes its own response again, which is sure to be harmless.
+    rows = each.rows._replace(y=jnp.where(used, barrier.typical, each.rows.response), trials=None)
+    term = _kernels(shared._replace(barrier=None), each._replace(rows=rows))
+    return lambda *shifts: own(*shifts) + jnp.where(used, strength * term(*shifts), 0)
 
 
-def first_order(shared: Shared, each: Each) -> Array:
-    """The weighted scores, (D, n)."""
-    return each.rows.weight * _with_slopes(_kernels(shared, each))(_no_shift(shared, each))[1]
+def _scaled(terms: Terms, factor: Array) -> Terms:
+    return jax.tree.map(lambda term: factor * term, terms)
 
 
-def second_order(shared: Shared, each: Each) -> tuple[Array, Array, Array]:
-    """The weighted log-likelihoods (n), scores (D, n) and observed information (D, D, n)."""
-    twice = _with_slopes(_with_slopes(_kernels(shared, each)))
-    (value, score), (_, hessian) = twice(_no_shift(shared, each))
+def first_order(shared: Shared, each: Each) -> Slopes:
+    """The weighted scores."""
+    return _scaled(_slopes(_kernels(shared, each), shared, each), each.rows.weight)
+
+
+def second_order(shared: Shared, each: Each) -> tuple[Array, Slopes, Curvatures]:
+    """The weighted log-likelihoods, scores and observed information."""
+    kernels, (eta, extra) = _kernels(shared, each), _no_shifts(shared, each)
+
+    def in_eta(eta: Array, extra: Array) -> tuple[Array, Array]:
+        return _with_slopes(lambda eta: kernels(eta, extra))(eta)
+
+    (value, eta_score), (_, inner) = _with_slopes(lambda eta: in_eta(eta, extra))(eta)
+    extra_score, cross, outer = eta_score[:0], inner[:0], inner[:0, :0]
+    if extra.size:
+        cross = _with_slopes(lambda extra: in_eta(eta, extra)[1])(extra)[1]
+        twice = _with_slopes(_with_slopes(lambda extra: kernels(eta, extra)))
+        (_, extra_score), (_, outer) = twice(extra)
     weight = each.rows.weight
-    return weight * value, weight * score, -weight * hessian
+    score, hessian = Slopes(eta_score, extra_score), Curvatures(inner, cross, outer)
+    return weight * value, _scaled(score, weight), _scaled(hessian, -weight)
 
 
-def fisher_order(shared: Shared, each: Each) -> tuple[Array, Array, Array]:
+def fisher_order(shared: Shared, each: Each) -> tuple[Array, Slopes, Curvatures]:
     """As `second_order`, with the expected information.
 
     A family's own extras keep their observed information, with no cross terms.
     """
     family = shared.family
     value, score, observed = second_order(shared, each)
-
-    def mean(shift: Array) -> Array:
-        return _map_rows(lambda _, *at: family.mean(*at), shared, each, shift)
-
-    _, slope = _with_slopes(mean)(_no_shift(shared, each))
+    mean = functools.partial(_map_rows, lambda _, *at: family.mean(*at), shared, each)
     variance = _map_rows(lambda _, *at: family.variance(*at), shared, each)
-    expected = each.rows.weight * slope[:, None] * (slope / variance)
-    sizes = [(name in family.own_extra, p.size) for name, p in family.estimated.items()]
-    own = np.array(
-        [False] * len(each.eta) + [is_own for is_own, size in sizes for _ in range(size)]
-    )
-    if own.any():
-        both, either = np.outer(own, own)[..., None], (own[:, None] | own)[..., None]
-        expected = jnp.where(either, jnp.where(both, observed, 0), expected)
-    return value, score, expected
+    counts = [(name in family.own_extra, p.size) for name, p in family.estimated.items()]
+    own = np.array([is_own for is_own, count in counts for _ in range(count)], bool)
+    eta, extra = _slopes(mean, shared, each)
+    extra = jnp.where(own[:, None], 0, extra)
+
+    def product(a: Array, b: Array) -> Array:
+        return each.rows.weight * a[:, None] * (b / variance)
+
+    outer = jnp.where(np.outer(own, own)[..., None], observed.extra, product(extra, extra))
+    return value, score, Curvatures(product(eta, eta), product(extra, eta), outer)
 
 
 class Totals(NamedTuple):
@@ -203,7 +245,7 @@ def differentiable_terms(
     """
     frozen = jax.lax.stop_gradient((shared, each))
     terms = jax.tree.leaves(function(*frozen))
-    finite = [jnp.isfinite(term).reshape(-1, term.shape[-1]).all(axis=0) for term in terms]
+    finite = [jnp.isfinite(term).all(axis=range(term.ndim - 1)) for term in terms]
     works = functools.reduce(operator.and_, finite, wanted & valid(*frozen))
 
     def own_or_lent(own: Array, constant: Array) -> Array:

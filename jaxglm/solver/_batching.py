@@ -14,7 +14,7 @@ from jaxglm._arrays import Array
 
 State = TypeVar("State")
 
-_CPU_LANES = 128
+_CPU_LANES = 64
 _GPU_GROUP = 1024
 
 

@@ -1,5 +1,6 @@
-"""The weighted product `a' diag(w) b`, where nearly all of a fit's arithmetic is."""
+"""The products with X, where nearly all of a fit's arithmetic is, for one fit and for a batch."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -57,10 +58,25 @@ def _batched(size: int, batched: Any, weight: Array, matrices: tuple[Array, ...]
     return jax.vmap(_plain, axes)(weight, matrices), True
 
 
-# A custom batching rule cannot be transposed, so derivatives take the plain route.
-@jax.custom_jvp
-def _product(weight: Array, matrices: tuple[Array, ...]) -> Array:
-    return _tuned(weight, matrices)
+@jax.custom_batching.custom_vmap
+def _tuned_times(matrix: Array, vector: Array) -> Array:
+    return matrix @ vector
 
 
-_product.defjvp(lambda primals, tangents: jax.jvp(_plain, primals, tangents))
+@_tuned_times.def_vmap
+def _batched_times(size: int, batched: Any, matrix: Array, vectors: Array) -> Any:
+    """For a shared matrix, `vmap` would put the batch last, unlike that of every other array."""
+    if not batched[0]:
+        return vectors @ matrix.T, True
+    return jax.vmap(jnp.matmul, (0, 0 if batched[1] else None))(matrix, vectors), True
+
+
+def _differentiated_as(tuned: Callable[..., Array], plain: Callable[..., Array]) -> Any:
+    """A custom batching rule cannot be transposed, so derivatives take the plain route."""
+    function = jax.custom_jvp(lambda a, b: tuned(a, b))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    return function
+
+
+_product = _differentiated_as(_tuned, _plain)
+times_vector = _differentiated_as(_tuned_times, jnp.matmul)
