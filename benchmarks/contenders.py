@@ -186,6 +186,19 @@ def statsmodels_newton(case: Case) -> Call:
     return scan if case.kind == "scan" else run
 
 
+def statsmodels_default_loop(case: Case) -> Call:
+    """The scan as it is usually written, with nothing tuned."""
+    from statsmodels.discrete.discrete_model import Logit
+
+    def run(data: Data, _: float | None) -> Estimates:
+        members = map(data.take, range(case.checked_fits.size))
+        fits = [Logit(member.y, member.design()).fit(disp=False) for member in members]
+        return stacked([Estimates(fit.params, fit.bse) for fit in fits])
+
+    _park_scipy_threads()
+    return run
+
+
 def statsmodels_glm(case: Case) -> Call:
     """Its general class, which like jaxglm takes any family and link."""
     from statsmodels.genmod import families
@@ -246,6 +259,13 @@ CONTENDERS = [
         ("scan",),
         statsmodels_newton,
         powers_of_ten(-1, -5),
+        sampled=True,
+    ),
+    Contender(
+        "statsmodels loop, defaults",
+        "statsmodels",
+        ("scan",),
+        statsmodels_default_loop,
         sampled=True,
     ),
 ]

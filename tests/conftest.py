@@ -2,6 +2,9 @@ import jax
 import pytest
 from support import ROUTES
 
+# Nearly all of the tests' time goes to compiling programs that then run for a millisecond.
+jax.config.update("jax_disable_most_optimizations", True)
+
 
 @pytest.fixture
 def x64():

@@ -13,6 +13,7 @@ from jaxglm._arrays import Array
 
 _SHIFT = 8
 _LOG1P_OVER = tuple((-1) ** k / (k + 1) for k in range(9, -1, -1))
+_ATANH = tuple(1 / (2 * k + 1) for k in range(16, -1, -1))
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 
@@ -52,7 +53,10 @@ def sigmoids(x: Array) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def log_sigmoids(x: Array) -> tuple[Array, Array]:
-    shared = jnp.log1p(jnp.exp(-jnp.abs(x)))
+    # log1p(t) = 2 atanh(t / (2 + t)). For t up to 1 its series is several times faster.
+    tail = jnp.exp(-jnp.abs(x))
+    ratio = tail / (2 + tail)
+    shared = 2 * ratio * _polynomial(_ATANH, ratio**2)
     return jnp.minimum(x, 0) - shared, -jnp.maximum(x, 0) - shared
 
 

@@ -77,6 +77,6 @@ def _steer(
     wider = namespace(tol).minimum(30 * tol, 1e-3)
     inverse, target = invert(near.information), wider**2 * near.dispersion
     if problem.choices.scan:  # aim well beyond, since one member short of it costs all a sweep
-        target /= 1000
+        target /= 100
     steered, helped = approach(score, params + inverse @ near.score, inverse, target, wanted)
     return select(helped, (steered, wider), (otherwise, tol))
