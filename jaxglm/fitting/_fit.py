@@ -53,7 +53,8 @@ def fit(
     Args:
         X: the design, (n, p), used as given. For a family with several linear predictors it may
             be a dict with a design for each part.
-        y: the response, (n,). A binomial family also takes (n, 2): successes and failures.
+        y: the response, (n,). A binomial family also takes (n, 2), successes and failures, and a
+            multinomial one a count for each class.
         family: a family object, or a name such as "poisson".
         intercept: put an intercept before the columns of X.
         weights: precision weights, which divide the dispersion. A row of weight zero is left out.
@@ -65,7 +66,7 @@ def fit(
         penalty: a `Ridge`.
         cov: "model", or None for no standard errors.
         information: "expected" or "observed", for the covariance. The default is expected for the
-            built-in families and observed for a custom `Family`.
+            exponential dispersion families and the negative binomial, and else observed.
         method: "newton", or "fisher" for Fisher scoring. Both reach the same maximum.
         start: the coefficients to start from, or a dict with them under "coef" and with starts
             for `extra` under their names.
