@@ -129,7 +129,8 @@ def main() -> None:
             seconds *= len(best.coef) / count  # a loop is timed on its first fits, and scaled
             gap = np.nanmedian(np.abs(found.coef - best.coef[:count]) / best.se[:count])
             print(
-                f"| {case.__name__} | {name} | {seconds:.3g} s | {seconds / our_seconds:.3g}x | {gap:.0e} |"
+                f"| {case.__name__} | {name} | {seconds:.3g} s | "
+                f"{seconds / our_seconds:.3g}x | {gap:.0e} |"
             )
 
 

@@ -1,9 +1,24 @@
+import gc
+from pathlib import Path
+
 import jax
 import pytest
 from support import ROUTES
 
 # Nearly all of the tests' time goes to compiling programs that then run for a millisecond.
 jax.config.update("jax_disable_most_optimizations", True)
+
+
+_MOST_MAPPINGS = 40_000
+
+
+@pytest.fixture(autouse=True)
+def _forget_old_programs():
+    """Each compiled kernel holds memory mappings, and Linux ends a process at 65,530 of them."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > _MOST_MAPPINGS:
+        jax.clear_caches()
+        gc.collect()
 
 
 @pytest.fixture

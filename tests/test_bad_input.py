@@ -145,6 +145,8 @@ def custom(loglik, **options):
             "-3 in row 7",
         ),
         (lambda: jg.fit(X, Y, "poisson").predict(X, columns={"day": 1}), ValueError, "day"),
+        (lambda: jg.fit(np.ones((2, 10**6)), [0, 1], "binomial"), MemoryError, "1,000,000 coef"),
+        (lambda: jg.fit(X, X[:, 1], "multinomial"), ValueError, "60 classes"),
         (lambda: jg.positive(-1.0), ValueError, "strictly between"),
         (custom(lambda y, mu: jnp.stack([y, mu])), ValueError, "one number for one row"),
         (custom(lambda y, mu: ONES * mu), ValueError, "through `columns`"),

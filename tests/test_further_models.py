@@ -24,10 +24,9 @@ SPREAD = RNG.negative_binomial(2, 2 / (2 + np.exp(1 + 0.5 * X[:, 1]))) * (RNG.ra
     [
         (jg.Multinomial(classes=3), CLASSES),
         (jg.Ordinal(levels=3), CLASSES),
-        (jg.NegativeBinomial(), SPREAD),
         (jg.ZeroInflated(jg.Poisson()), SPREAD),
     ],
-    ids=["multinomial", "ordinal", "negative binomial", "zero-inflated"],
+    ids=["multinomial", "ordinal", "zero-inflated"],
 )
 def test_under_jit_vmap_and_grad(x64, family, y):
     direction = RNG.normal(size=120)

@@ -5,7 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special
-from support import FAMILIES, assert_matches, assert_same, fit_eagerly, irls, simulate
+from support import (
+    FAMILIES,
+    assert_matches,
+    assert_same,
+    fit_eagerly,
+    fit_under_vmap,
+    irls,
+    simulate,
+)
 
 import jaxglm as jg
 
@@ -267,6 +275,7 @@ class TestEdges:
         assert np.all(X @ fit.coef > 0)
         assert_same(X.T @ (y - 1 / (X @ fit.coef)) / y[0], 0)
 
+    @pytest.mark.parametrize("route", [fit_eagerly, fit_under_vmap])
     def test_lapse_rate_of_zero(self, route):
         X, _ = simulate("logit")
         X[:6, 1] *= 10

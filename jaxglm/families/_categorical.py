@@ -15,6 +15,8 @@ from jaxglm.families._likelihood import Likelihood, Response
 from jaxglm.families._links import UNIT_LINKS, Link, as_link
 from jaxglm.families._special import non_negative, safe_log, times_log
 
+_MOST_CLASSES = 50
+
 
 class _Categorical(Likelihood):
     """`levels` are the classes as the user knows them, and `codes` the numbers that `y` holds."""
@@ -30,6 +32,11 @@ class _Categorical(Likelihood):
         self.levels = tuple(np.asarray(levels, object).tolist())
         numeric = all(isinstance(level, int | float) for level in self.levels)
         self.codes = tuple(map(float, self.levels if numeric else range(len(self.levels))))
+        if len(self.levels) > _MOST_CLASSES:
+            raise ValueError(
+                f"The response has {len(self.levels):,} classes, and {self.name} takes at most "
+                f"{_MOST_CLASSES}. Merge some, or use a family for numbers."
+            )
         if len(set(self.levels)) < len(self.levels) or len(self.levels) == 1:
             raise ValueError(f"{self.name} needs two or more different classes, not {self.levels}.")
 

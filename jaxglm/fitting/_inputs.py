@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
+from jaxglm._memory import require_memory
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched
@@ -136,6 +137,9 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
         ),
         bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
     )
+    if layout.size > 1000:  # a fit holds about ten square matrices
+        what = f"The matrices for {layout.size:,} coefficients"
+        require_memory(10 * place.dtype.itemsize * layout.size**2, what, "Use fewer columns.")
     model = Model(family, layout)
     if inputs.choices.thorough:  # a brief try does without, and hands over if it must
         # Weights may differ within a batch, and centres that did too would make a shared X batched.

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ import formulaic
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from jaxglm._memory import require_memory
 
 from ._formula import Term
 from ._table import Floats
@@ -144,11 +145,9 @@ def _refuse_repeats(names: Sequence[str]) -> None:
 
 def _require_memory(rows: int, widths: Mapping[str, int]) -> None:
     columns = sum(widths.values())
-    needed, present = 8 * rows * columns, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > present:
-        widest = max(widths, key=widths.__getitem__)
-        raise MemoryError(
-            f"The design of {rows:,} rows and {columns:,} columns would take {needed / 1e9:,.1f} "
-            f"GB, and this machine has {present / 1e9:,.1f} GB. The widest term is {widest}, with "
-            f"{widths[widest]:,} columns: merge its levels, leave it out, or use fewer rows."
-        )
+    widest = max(widths, key=widths.__getitem__, default=None)
+    require_memory(
+        8 * rows * columns,
+        f"The design of {rows:,} rows and {columns:,} columns",
+        f"The widest term is {widest}: merge its levels, leave it out, or use fewer rows.",
+    )
