@@ -43,7 +43,8 @@ class Sweep(Protocol):
 def _block_rows(rows: Rows, light: bool) -> int:
     budget = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
     in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
-    return in_cache if light else max(in_cache, 256 if rows.width < 128 else 512)
+    # XLA allocates scratch memory for each wide product, which only a tall block repays.
+    return in_cache if light else max(in_cache, 256 if rows.width < 128 else 2048)
 
 
 def _power_below(limit: float, base: int) -> int:
@@ -146,7 +147,9 @@ class HostSweep:
         # Few capacities, so few programs; large ones, so few calls.
         largest = (_LARGEST_CHUNK if shared else _CONVERTED_CHUNK) / rows.width
         wanted = max(min(self.rows / CORES, largest), _SMALL / rows.width)
-        capacity = self._blocks[0] * _power_below(wanted / self._blocks[0], 4 if shared else 2)
+        capacity = self._blocks[0] * max(
+            2, _power_below(wanted / self._blocks[0], 4 if shared else 2)
+        )
         self._spans = _spans(self.rows, self._blocks[0], capacity)
 
         def chunk(index: int) -> WindowSweep:
