@@ -94,7 +94,7 @@ def _describe_extra(fit: Fit, name: str) -> str:
 
 def _notes(fit: Fit, sample: Sample) -> list[str]:
     names, notes = sample.known_as(fit.family), []
-    if aliased := [names.coefficient(j) for j in np.flatnonzero(fit.estimates.aliased)]:
+    if aliased := [names.coefficient(int(j)) for j in np.flatnonzero(fit.estimates.aliased)]:
         notes.append(f"Aliased with earlier columns, so not estimated: {', '.join(aliased)}")
     if (penalty := sample.options.penalty) is not None:
         notes.append(f"Penalty {penalty}: standard errors are from the penalised information")
