@@ -81,10 +81,20 @@ __all__ = [
 ]
 
 
+# These need pandas and formulaic, which are loaded only for those who use them.
+_ON_FIRST_USE = {
+    **dict.fromkeys(("Model", "glm", "hazard", "loglinear"), "models"),
+    **dict.fromkeys(("gee", "conditional_logit", "glmm"), "correlated"),
+    **dict.fromkeys(("adjust_p", "lr_test", "score_test"), "analysis"),
+    "compare": "models._testing",
+    "path": "models._path",
+    "load": "models._storage",
+}
+
+
 def __getattr__(name: str) -> Any:
-    """Load pandas and formulaic only for those who use data frames."""
-    if name in ("Model", "glm", "hazard", "loglinear"):
-        return getattr(importlib.import_module("jaxglm.models"), name)
+    if name in _ON_FIRST_USE:
+        return getattr(importlib.import_module(f"jaxglm.{_ON_FIRST_USE[name]}"), name)
     raise AttributeError(f"module 'jaxglm' has no attribute {name!r}")
 
 

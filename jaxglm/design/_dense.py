@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -76,6 +77,22 @@ class Dense(Node):
                 else:
                     blocks[i, j] = weighted_product(a, weights, b)
         return jnp.block([[blocks[i, j] for j in range(len(right))] for i in range(len(left))])
+
+    def quadratic(self, matrix: Array, other: Self) -> Array:
+        """The diagonal of `X matrix other'`."""
+        left = sum(panel @ part for panel, part in self._pieces(matrix))
+        return jnp.sum(left * other.joined(), axis=1)
+
+    def grouped_sums(self, weights: Array, codes: Array) -> Array:
+        """`weighted_sums` for each group. Under JAX there is room for a group per row."""
+        count = len(codes)
+        if namespace(self, weights) is jnp:
+            return self._each(lambda p: jax.ops.segment_sum(weights[:, None] * p, codes, count))
+        from scipy import sparse  # slow to import
+
+        members = sparse.csc_array((weights, codes, np.arange(count + 1)), copy=True)
+        members.eliminate_zeros()  # a row of weight zero may hold anything
+        return self._each(lambda panel: members @ panel)
 
     def finite(self) -> tuple[Self, Array]:
         """The design with zeros in place of what is not finite, and the rows that had none."""

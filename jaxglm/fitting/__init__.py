@@ -1,39 +1,78 @@
 """Fitting from arrays: the sweep over rows, the routes through the solver, and the result."""
 
-from jaxglm.fitting._complaints import Names, limit_note
+from jaxglm.fitting import _terms as terms
+from jaxglm.fitting._assemble import assemble
+from jaxglm.fitting._clusters import cluster_ways
+from jaxglm.fitting._complaints import Names, complain, limit_note
+from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._fit import fit, fit_named
-from jaxglm.fitting._inputs import as_designs, as_numbers
+from jaxglm.fitting._inputs import as_designs, as_numbers, gather, problem_of, rows_of
 from jaxglm.fitting._many import batched, fit_many
+from jaxglm.fitting._objective import limits
 from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
-from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._penalties import Penalty, Ridge
+from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._predict import confidence_limits
+from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
+from jaxglm.fitting._reopened import Reopened
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Contrast, Fit, Test
+from jaxglm.fitting._robust import hat_matrices, row_terms
 from jaxglm.fitting._status import ConvergenceError, FitWarning, Status
+from jaxglm.fitting._sums import Block, Point, expected_sums, observed_sums, total_sums
+from jaxglm.fitting._sweep import WholeSweep
+from jaxglm.fitting._tails import wald_p
 
 __all__ = [
     "MAX_ITER",
     "PER_ROW",
+    "Block",
+    "Choices",
     "Contrast",
     "ConvergenceError",
     "Cov",
+    "Estimates",
     "Fit",
     "FitWarning",
     "Information",
+    "Layout",
     "Method",
+    "Model",
     "Names",
     "OnFailure",
     "Options",
+    "Penalty",
+    "Place",
+    "Point",
+    "Problem",
+    "Reopened",
     "Ridge",
+    "Rows",
     "Status",
     "Test",
+    "WholeSweep",
     "as_designs",
     "as_numbers",
+    "assemble",
     "batched",
     "bind",
+    "cluster_ways",
+    "compiled",
+    "complain",
     "confidence_limits",
+    "expected_sums",
     "fit",
     "fit_many",
     "fit_named",
+    "gather",
+    "hat_matrices",
     "limit_note",
+    "limits",
+    "observed_sums",
+    "problem_of",
+    "row_terms",
+    "rows_of",
+    "terms",
+    "total_sums",
+    "wald_p",
 ]

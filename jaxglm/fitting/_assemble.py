@@ -9,12 +9,14 @@ from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._place import compiled
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._result import Fit
+from jaxglm.fitting._robust import sandwich
 from jaxglm.fitting._solution import code
 from jaxglm.fitting._status import Cause, Status
+from jaxglm.fitting._sweep import Sweep
 from jaxglm.solver import Optimum
 
 
-def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
+def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
     """The fit, and the `Cause` if it failed."""
     xp, model, choices = namespace(optimum), problem.model, problem.choices
     family, layout, notes, totals = model.family, model.layout, optimum.notes, optimum.values
@@ -39,15 +41,21 @@ def assemble(optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
             has_dispersion, df_resid, 1
         )
 
+    cov, has_cov = dispersion * inverse, has_dispersion & (status < Status.NOT_CONVERGED)
+    if choices.robust:
+        cov = sandwich(sweep, problem, optimum, rank)
+        has_cov &= (df_resid > 0) & xp.all(xp.isfinite(cov))
+        cov = xp.where(has_cov, cov, 0)
+
     estimates = Estimates(
         finite=model.uncentred(optimum.params),
-        cov=dispersion * model.uncentred(model.uncentred(inverse).T),
+        cov=model.uncentred(model.uncentred(cov).T),
         direction=notes.direction * (status < Status.NOT_CONVERGED),
         undetermined=notes.undetermined * (status < Status.NOT_CONVERGED),
         aliased=notes.aliased & (status != Status.INVALID_INPUT),
         unsigned=notes.unsigned,
         failed=failed,
-        has_cov=has_dispersion & (status < Status.NOT_CONVERGED) & choices.with_cov,
+        has_cov=has_cov & (choices.cov is not None),
     )
     loose = estimates.undetermined
     params, finite = estimates.read(estimates.finite, estimates.direction, loose, xp.abs(loose))

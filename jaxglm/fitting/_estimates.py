@@ -58,4 +58,4 @@ class Estimates(NamedTuple):
         xp = namespace(variance)
         positive = variance > 0
         root = xp.where(positive, xp.sqrt(xp.where(positive, variance, 1)), 0)
-        return xp.where(defined & self.has_cov[..., None], root, xp.nan)
+        return xp.where(defined & (variance >= 0) & self.has_cov[..., None], root, xp.nan)

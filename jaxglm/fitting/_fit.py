@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,14 +15,14 @@ from jaxglm.fitting._batched import batches
 from jaxglm.fitting._complaints import Names, complain
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
-from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._status import Cause, Status
-from jaxglm.fitting._sweep import HostSweep, WindowSweep
+from jaxglm.fitting._sweep import HostSweep, WholeSweep, WindowSweep
 
 
 def fit(
@@ -36,8 +37,9 @@ def fit(
     offset: Array | None = None,
     exposure: Array | None = None,
     columns: Mapping[str, Array] | None = None,
-    penalty: Ridge | None = None,
+    penalty: Penalty | None = None,
     cov: Cov = "model",
+    cluster: Any = None,
     information: Information = None,
     method: Method = "newton",
     start: Array | Mapping[str, Array] | None = None,
@@ -63,11 +65,13 @@ def fit(
         offset: added to the (first) linear predictor.
         exposure: its log is added to the offset. It needs a log or cloglog link.
         columns: values per row, by name, for the functions of the family or link that name them.
-        penalty: a `Ridge`.
-        cov: "model", or None for no standard errors.
+        penalty: a `Ridge`, `Lasso`, `ElasticNet` or `Firth`.
+        cov: "model", the robust "HC0" to "HC3", or None for no standard errors.
+        cluster: a label for each row, or a pair of such arrays, for cluster-robust covariance.
         information: "expected" or "observed", for the covariance. The default is expected for the
             exponential dispersion families and the negative binomial, and else observed.
-        method: "newton", or "fisher" for Fisher scoring. Both reach the same maximum.
+        method: "newton", "fisher" for Fisher scoring, or an optax optimiser for a design too wide
+            for a square matrix. All reach the same maximum.
         start: the coefficients to start from, or a dict with them under "coef" and with starts
             for `extra` under their names.
         tol: the length of the last step, in standard errors. The default is 1e-7 in float64 and
@@ -116,19 +120,19 @@ def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
         return fit_on_device(inputs, place.dtype)
     rows = rows_of(inputs, place)
     # On a few rows, Python's loop would take longer than the sweeps: try one program first.
-    if window := WindowSweep.if_small(rows, place.dtype):
+    if not inputs.clusters and (window := WindowSweep.if_small(rows, place.dtype)):
         problem = problem_of(inputs.brief(), rows, place)
         result, cause = _fit_window(window, problem)
         if cause != Cause.UNSETTLED:
             return dataclasses.replace(result, family=problem.model.family), cause
-    problem = problem_of(inputs, rows, place)
-    found = assemble(solve(HostSweep(rows, place), problem), problem)
+    problem, sweep = problem_of(inputs, rows, place), HostSweep(rows, place)
+    found = assemble(sweep, solve(sweep, problem), problem)
     return jax.tree.map(lambda leaf: leaf[()], found)  # scalars, not arrays without axes
 
 
 @compiled
 def _fit_window(window: WindowSweep, problem: Problem) -> tuple[Fit, Array]:
-    result, cause = assemble(solve(window, problem), problem)
+    result, cause = assemble(window, solve(window, problem), problem)
     return dataclasses.replace(result, family=None), cause  # type: ignore[arg-type]
 
 
@@ -137,4 +141,4 @@ def fit_on_device(inputs: Inputs, dtype: np.dtype) -> tuple[Fit, Array]:
     place = Place.tracing(dtype)
     rows = rows_of(inputs, place)
     problem = problem_of(inputs, rows, place)
-    return assemble(solve_traced((rows, problem)), problem)
+    return assemble(WholeSweep(rows), solve_traced((rows, problem)), problem)

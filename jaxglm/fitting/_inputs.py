@@ -16,8 +16,9 @@ from jaxglm._memory import require_memory
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched
+from jaxglm.fitting._clusters import cluster_codes
 from jaxglm.fitting._options import PER_ROW, Options
-from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
 
@@ -30,11 +31,12 @@ class Inputs(NamedTuple):
     per_row: dict[str, Array]
     columns: dict[str, Array]
     family: Likelihood
-    penalty: Ridge | None
+    penalty: Penalty | None
     start: dict[str, Array]
     tol: Array
     max_iter: Array
     choices: Choices
+    clusters: tuple[Array, ...]
 
     def brief(self) -> Self:
         return self._replace(choices=dataclasses.replace(self.choices, thorough=False))
@@ -95,6 +97,7 @@ def gather(
         if isinstance(options.max_iter, int | float)
         else options.max_iter,
         choices=options.choices(family),
+        clusters=cluster_codes(options.cluster),
     )
     # Only tracing shows what the user's functions close over, which may then decide the place.
     place = Place.of(None if in_numpy else inputs)
@@ -121,7 +124,8 @@ def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
     return {name: as_numbers(value, "start") for name, value in named.items()}
 
 
-def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
+def problem_of(inputs: Inputs, rows: Rows, place: Place, total_weight: Array = None) -> Problem:
+    """If `rows` are only some of all, a penalty needs the `total_weight` of all."""
     family = inputs.family.with_extra(place.cast)
     widths = tuple(design.width for design in rows.designs)
     layout = Layout(
@@ -152,10 +156,11 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place) -> Problem:
     return Problem(
         model=model,
         choices=inputs.choices,
-        penalty=None if penalty is None else penalty.hessian(rows, model),
+        penalty=None if penalty is None else penalty.hessian(rows, model, total_weight),
         start=_flat_start(start, model),
         tol=tol,
         max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),
+        clusters=tuple(per_row(codes, "cluster", len(rows.y)) for codes in inputs.clusters),
     )
 
 

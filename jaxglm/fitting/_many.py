@@ -14,10 +14,11 @@ from jaxglm._arrays import Array, as_leaf, namespace, stop_gradient
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
+from jaxglm.fitting._clusters import cluster_codes
 from jaxglm.fitting._fit import fit_inputs, fit_on_device
 from jaxglm.fitting._inputs import Inputs, as_designs, as_numbers, gather
 from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
-from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import CORES, Place
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
@@ -52,8 +53,9 @@ def fit_many(
     offset: Array | None = None,
     exposure: Array | None = None,
     columns: Mapping[str, Array] | None = None,
-    penalty: Ridge | None = None,
+    penalty: Penalty | None = None,
     cov: Cov = "model",
+    cluster: Any = None,
     information: Information = None,
     method: Method = "newton",
     start: Array | Mapping[str, Array] | None = None,
@@ -76,6 +78,7 @@ def fit_many(
     options = Options.among(locals())
     options = options._replace(
         **{name: _by_rank(getattr(options, name), name, 1) for name in PER_ROW},
+        cluster=tuple(_by_rank(codes, "cluster", 1) for codes in cluster_codes(cluster)) or None,
         columns={name: _by_rank(values, name, 1) for name, values in (columns or {}).items()},
     )
     Y = (
@@ -126,7 +129,7 @@ def _from_null_fit(inputs: Inputs, place: Place) -> Inputs:
         designs=(design.replace(panels=design.panels[:-1]),),
         penalty=None,
         start={},
-        choices=dataclasses.replace(inputs.choices, keep_last=True, expected=False),
+        choices=dataclasses.replace(inputs.choices, keep_last=True, expected=False, cov=None),
     )
     if inputs.start or inputs.penalty is not None or null.designs[0].width == 0:
         return inputs

@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 from jaxglm._arrays import Array
 from jaxglm.families import Likelihood
-from jaxglm.fitting._penalties import Ridge
+from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._problem import Choices
 
-Cov = Literal["model"] | None
+Cov = Literal["model", "HC0", "HC1", "HC2", "HC3"] | None
 Information = Literal["expected", "observed"] | None
 Method = Literal["newton", "fisher"]
 OnFailure = Literal["error", "last"]
@@ -26,8 +26,9 @@ class Options(NamedTuple):
     offset: Array | None = None
     exposure: Array | None = None
     columns: Mapping[str, Array] | None = None
-    penalty: Ridge | None = None
+    penalty: Penalty | None = None
     cov: Cov = "model"
+    cluster: Any = None
     information: Information = None
     method: Method = "newton"
     start: Array | Mapping[str, Array] | None = None
@@ -43,7 +44,7 @@ class Options(NamedTuple):
     def choices(self, family: Likelihood) -> Choices:
         """Check the options against each other and the family."""
         allowed = {
-            "cov": ("model", None),
+            "cov": ("model", "HC0", "HC1", "HC2", "HC3", None),
             "information": ("expected", "observed", None),
             "method": ("newton", "fisher"),
             "on_failure": ("error", "last"),
@@ -54,7 +55,7 @@ class Options(NamedTuple):
         for name in ("tol", "max_iter"):
             if isinstance(value := getattr(self, name), int | float) and not value > 0:
                 raise ValueError(f"`{name}` must be positive, not {value}.")
-        if not isinstance(self.penalty, Ridge | None):
+        if not isinstance(self.penalty, Penalty | None):
             raise TypeError(f"`penalty` must be like Ridge(0.1), not {self.penalty!r}.")
         family.check_trials(self.trials)
         family.check_exposure(self.exposure)
@@ -65,10 +66,15 @@ class Options(NamedTuple):
                 "Fisher scoring and expected information need a family with one linear predictor "
                 "and a `variance`. Give one, or use method='newton' and information='observed'."
             )
-        with_cov = self.cov is not None
+        cov = "HC0" if self.cluster is not None and self.cov == "model" else self.cov
+        if self.cluster is not None and cov in ("HC2", "HC3"):
+            raise ValueError(
+                f"{cov} corrects by the leverage of single rows, which clusters do not have. "
+                "With `cluster`, leave `cov` out or use 'HC1'."
+            )
         return Choices(
-            expected=expected and with_cov and not family.canonical,
+            expected=expected and cov is not None and not family.canonical,
             fisher=fisher and not family.canonical,
-            with_cov=with_cov,
+            cov=cov,
             keep_last=self.on_failure == "last",
         )

@@ -1,5 +1,7 @@
 """Penalties on the coefficients."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from jaxglm._arrays import Array, Node, as_leaf, namespace, stop_gradient
@@ -16,6 +18,8 @@ class Ridge(Node):
         strength: `S`, as a number, a value for each column of X, or a positive semidefinite
             matrix. A vector or matrix may also have an entry for every coefficient.
     """
+
+    remark = "standard errors are from the penalised information"
 
     def __init__(self, strength: Array) -> None:
         self.strength = as_leaf(strength)
@@ -34,7 +38,7 @@ class Ridge(Node):
             xp.isfinite(invert(stop_gradient((strength + strength.T) / 2 + xp.diag(slack))))
         )
 
-    def hessian(self, rows: Rows, model: Model) -> Array:
+    def hessian(self, rows: Rows, model: Model, total_weight: Array) -> Array:
         """On the scale of the log-likelihood; NaN if a strength is negative or not finite."""
         xp, strength, layout = namespace(self, rows), self.strength, model.layout
         if strength.ndim == 0:
@@ -57,4 +61,11 @@ class Ridge(Node):
         charged = ~(is_first & has_ones[layout.owner])
         uncentring = model.uncentred(xp.eye(layout.size, dtype=matrix.dtype)) * charged[:, None]
         matrix = uncentring.T @ xp.where(self.valid, matrix / 2, 0) @ uncentring
-        return xp.where(self.valid, rows.total_weight * matrix, xp.nan)
+        return xp.where(
+            self.valid,
+            (rows.total_weight if total_weight is None else total_weight) * matrix,
+            xp.nan,
+        )
+
+
+Penalty: TypeAlias = Ridge

@@ -144,12 +144,16 @@ class Choices:
     expected: bool
     """Whether the covariance needs an expected information that differs from the observed."""
     fisher: bool
-    with_cov: bool
+    cov: str | None
     keep_last: bool
     scan: bool = False
     """Whether the start is the maximum without the last column, which differs by fit."""
     thorough: bool = True
     """Without it, a fit that the quick route cannot settle ends as `Cause.UNSETTLED`."""
+
+    @property
+    def robust(self) -> bool:
+        return self.cov not in ("model", None)
 
 
 class Model(NamedTuple):
@@ -186,3 +190,5 @@ class Problem(NamedTuple):
     """What the user gave of the extras, and of all coefficients as one vector under "coef"."""
     tol: Array
     max_iter: Array
+    clusters: tuple[Array, ...] = ()
+    """For each way of clustering, a number for each row's cluster."""

@@ -22,36 +22,36 @@ def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
     xp, bounds = namespace(start), limits(problem)
     params, tol, iterations = start.params, bounds.tol, xp.int32(0)
     if problem.choices.fisher:
-        scored = maximise(_evaluator(sweep, problem, expected_sums), params, bounds)
+        scored = maximise(evaluator(sweep, problem, expected_sums), params, bounds)
         params, iterations = scored.params, scored.iterations
     elif problem.choices.scan:
-        null = _evaluator(sweep, problem, null_sums)(params)
+        null = evaluator(sweep, problem, null_sums)(params)
         params, tol = _steer(sweep, problem, params, null, xp.isfinite(null.merit), params)
         iterations = xp.int32(1)
     elif (stride := sample_stride(sweep, problem)) > 1:
         # A sample's own error is sqrt(stride) standard errors in each parameter.
         rough = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
-        evaluate = _evaluator(sweep, problem, observed_sums, stride)
+        evaluate = evaluator(sweep, problem, observed_sums, stride)
         sample = maximise(evaluate, params, bounds._replace(tol=rough, iterations=xp.int32(12)))
         evaluated = sample.params - sample.direction
         params, tol = _steer(sweep, problem, evaluated, sample.point, sample.converged, params)
         iterations = xp.where(sample.converged, sample.iterations, 0).astype(xp.int32)
 
     remaining = bounds._replace(tol=tol, iterations=bounds.iterations - iterations)
-    found = maximise(_evaluator(sweep, problem, observed_sums), params, remaining)
+    found = maximise(evaluator(sweep, problem, observed_sums), params, remaining)
     inverses = [invert(found.point.information)]
     # A maximum at infinity also ends with a tiny step, but then some variance is enormous.
     inflation = xp.diag(inverses[0]) * found.point.reference
     settled = found.converged & xp.all(inflation < bounds.inflation)
     if problem.choices.expected:
-        expected = _evaluator(sweep, problem, expected_sums)(found.params)
+        expected = evaluator(sweep, problem, expected_sums)(found.params)
         inverses.append(invert(expected.information))
     notes = Notes.ordinary(found.params, settled, iterations + found.iterations, start.typical)
     return Optimum(found.params, tuple(inverses), None, notes)
 
 
-def _evaluator(
-    sweep: Sweep, problem: Problem, sums: Callable[..., Sums], every: int = 1
+def evaluator(
+    sweep: Sweep, problem: Problem, sums: Callable[..., Sums] = observed_sums, every: int = 1
 ) -> Callable[[Array], Evaluation]:
     def evaluate(params: Array) -> Evaluation:
         point = Point(params)

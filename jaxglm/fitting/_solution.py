@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from jaxglm._arrays import Array, namespace
+from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._status import Cause, Status
+from jaxglm.fitting._sums import Point
 from jaxglm.fitting._terms import Barrier
 
 
@@ -46,3 +48,10 @@ class Notes(NamedTuple):
 def code(condition: Array, if_true: Array, if_false: Array) -> Array:
     xp = namespace(condition)
     return xp.where(condition, xp.int32(if_true), xp.int32(if_false))
+
+
+def point_of(problem: Problem, params: Array, notes: Notes) -> Point:
+    """The point of a finished fit, at which sums are finite and safe to differentiate."""
+    last = Status.NOT_CONVERGED if problem.choices.keep_last else Status.BOUNDARY
+    barrier = notes.barrier if problem.choices.thorough else None
+    return Point(params, barrier=barrier, differentiable=notes.status <= last)

@@ -11,11 +11,11 @@ from jaxglm._arrays import Array, namespace
 from jaxglm.fitting._objective import penalised, penalised_score
 from jaxglm.fitting._problem import Problem, Rows
 from jaxglm.fitting._quick import sample_stride, solve_quickly
-from jaxglm.fitting._solution import Notes
+from jaxglm.fitting._solution import Notes, point_of
 from jaxglm.fitting._start import start
 from jaxglm.fitting._status import Status
 from jaxglm.fitting._sums import Point, expected_sums, observed_sums, score_sum, total_sums
-from jaxglm.fitting._sweep import DeviceSweep, Sweep
+from jaxglm.fitting._sweep import DeviceSweep, Sweep, WholeSweep
 from jaxglm.fitting._terms import Totals
 from jaxglm.fitting._thorough import solve_thoroughly
 from jaxglm.solver import Optimum, differentiable, rarely
@@ -50,26 +50,18 @@ def _totals(add: Callable[..., Totals], problem: Problem, point: Point) -> Total
     return totals._replace(loglik=namespace(point).where(perfect, jnp.inf, loglik))
 
 
-def _point(problem: Problem, params: Array, notes: Notes) -> Point:
-    last = Status.NOT_CONVERGED if problem.choices.keep_last else Status.BOUNDARY
-    barrier = notes.barrier if problem.choices.thorough else None
-    return Point(params, barrier=barrier, differentiable=notes.status <= last)
-
-
-# The derivative takes all rows as one block: in reverse mode, a loop over blocks would add a
-# whole matrix of X's size to the gradient for each of them.
 def _score(inputs: tuple[Rows, Problem], params: Array, notes: Notes) -> Array:
     rows, problem = inputs
-    sums = score_sum(rows, problem.model, _point(problem, params, notes))
+    sums = score_sum(rows, problem.model, point_of(problem, params, notes))
     return penalised_score(sums, problem, params)
 
 
 def _measure(inputs: tuple[Rows, Problem], params: Array, notes: Notes) -> tuple[Any, Totals]:
     rows, problem = inputs
-    point = _point(problem, params, notes)
+    point = point_of(problem, params, notes)
     kinds = (observed_sums, expected_sums) if problem.choices.expected else (observed_sums,)
     sums = [penalised(kind(rows, problem.model, point), problem, point) for kind in kinds]
-    totals = _totals(lambda function, *rest: function(rows, *rest), problem, point)
+    totals = _totals(WholeSweep(rows).add, problem, point)
     return tuple(part.information for part in sums), totals
 
 

@@ -105,6 +105,11 @@ class Block:
             grid.append([*mirrored, *products, design.weighted_sums(terms.cross[:, k]).T])
         return jnp.block([*grid, [*(row[-1].T for row in grid), terms.extra.sum(axis=-1)]])
 
+    def spread(self, cov: Array) -> Array:
+        """(K, K, n): the covariance of each row's linear predictors, given the parameters'."""
+        pairs = list(zip(self.designs, self.layout.slices, strict=True))
+        return jnp.array([[a.quadratic(cov[i, j], b) for b, j in pairs] for a, i in pairs])
+
     def _jacobians(self) -> Array:
         """(D, n, P): how each row's arguments change along the basis."""
         basis, layout = self.point.basis, self.layout

@@ -4,7 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxglm._arrays import Array, Node
-from jaxglm.design import MARGIN, Window, is_shareable
+from jaxglm.design import MARGIN, Dense, Window, is_shareable
 from jaxglm.fitting._place import CORES, Place, compiled
 from jaxglm.fitting._problem import Rows
 
@@ -40,6 +40,16 @@ class Sweep(Protocol):
         """
 
 
+class RowSweep(Sweep, Protocol):
+    """A sweep that has all rows at hand."""
+
+    @property
+    def designs(self) -> tuple[Dense, ...]: ...
+
+    def map(self, function: Callable[..., Sum], *arguments: Any) -> Sum:
+        """`function(block, *arguments)`, whose arrays have the rows first, joined over blocks."""
+
+
 def _block_rows(rows: Rows, light: bool) -> int:
     budget = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
     in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
@@ -51,10 +61,27 @@ def _power_below(limit: float, base: int) -> int:
     return base ** int(math.log(max(limit, 1), base) + 1e-9)
 
 
+class WholeSweep:
+    """All rows as one block, for derivatives.
+
+    In reverse mode, a loop over blocks would add a matrix of X's size to the gradient for each.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.source, self.rows, self.designs = rows, rows.y.shape[0], rows.designs
+
+    def add(
+        self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
+    ) -> Sum:
+        return function(self.source, *arguments)
+
+    map = add
+
+
 class DeviceSweep(Node):
     """A loop over blocks inside one JAX program."""
 
-    _static = ("rows", "blocks")
+    _static: ClassVar[tuple[str, ...]] = ("rows", "blocks")
 
     def __init__(self, rows: Rows) -> None:
         self.source, self.rows = rows, rows.y.shape[0]
@@ -110,7 +137,10 @@ class DeviceSweep(Node):
 class WindowSweep(DeviceSweep):
     """The same over some rows of NumPy arrays, compiled once for any number up to a capacity."""
 
+    _static = (*DeviceSweep._static, "capacity")
+
     def __init__(self, rows: Rows, span: slice, capacity: int, dtype: np.dtype) -> None:
+        self.capacity = capacity
         self.blocks = tuple(_block_rows(rows, light) for light in (False, True))
         self.rows = 0  # nothing may depend on their number
         self.filled = np.int32(span.stop - span.start)
@@ -128,6 +158,20 @@ class WindowSweep(DeviceSweep):
     def count(self) -> Array:
         return self.filled
 
+    @functools.partial(jax.jit, static_argnums=1)
+    def mapped(self, function: Callable[..., Sum], arguments: Any) -> Sum:
+        """The rows' values, followed by filling up to the capacity."""
+        block = self.blocks[0]
+        of_block = jax.jit(lambda start: function(self._take(start, block), *arguments))
+
+        def write(index: Array, found: Sum) -> Sum:
+            put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=index * block)
+            return jax.tree.map(functools.partial(put, axis=0), found, of_block(index * block))
+
+        shapes = of_block.eval_shape(jnp.int32(0))
+        empty = jax.tree.map(lambda s: jnp.zeros((self.capacity, *s.shape[1:]), s.dtype), shapes)
+        return jax.lax.fori_loop(jnp.int32(0), -(-self.count // block), write, empty)
+
     def _take(self, start: Array, block: int) -> Rows:
         rows = jax.tree.map(
             lambda window: window.block(start, block),
@@ -141,7 +185,7 @@ class HostSweep:
     """Chunks of NumPy rows, each added by a `WindowSweep`, on a thread per core."""
 
     def __init__(self, rows: Rows, place: Place) -> None:
-        self.rows, self._place = rows.y.shape[0], place
+        self.rows, self.designs, self._place = rows.y.shape[0], rows.designs, place
         self._blocks = [_block_rows(rows, light) for light in (False, True)]
         shared = all(is_shareable(array, place.dtype) for array in jax.tree.leaves(rows))
         # Few capacities, so few programs; large ones, so few calls.
@@ -173,6 +217,15 @@ class HostSweep:
         parts = self._place.map(add_chunk, sampled)
         sums, seen = functools.reduce(functools.partial(jax.tree.map, operator.add), parts)
         return sums if every == 1 else _scaled(sums, self.rows / seen)
+
+    def map(self, function: Callable[..., Sum], *arguments: Any) -> Sum:
+        def of_chunk(index: int) -> Any:
+            chunk = self._chunk(index)
+            found = chunk.mapped(function, arguments)
+            return jax.tree.map(lambda values: np.asarray(values)[: chunk.filled], found)
+
+        parts = self._place.map(of_chunk, range(len(self._spans)))
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
 _part = compiled(DeviceSweep.part, static=(1, 2))

@@ -4,14 +4,17 @@ from ._constraints import Constraints, parse_constraints
 from ._dataset import Dataset, Labels, build
 from ._design import Part
 from ._encoding import Encoded, Encoding
+from ._table import Grouping, Table
 
 __all__ = [
     "Constraints",
     "Dataset",
     "Encoded",
     "Encoding",
+    "Grouping",
     "Labels",
     "Part",
+    "Table",
     "build",
     "parse_constraints",
 ]

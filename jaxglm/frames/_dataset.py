@@ -11,7 +11,7 @@ from ._design import lay_out
 from ._encoding import Encoding, columns_of
 from ._expression import Expression
 from ._formula import parse
-from ._table import Floats, Mask, PerRow, Positions, Sample, Table
+from ._table import Floats, Grouping, Mask, PerRow, Positions, Sample, Table
 from ._variable import Values, Variable, warn_of_undefined
 
 
@@ -35,6 +35,7 @@ class Dataset:
         rows: The position of each row in the frame.
         index: The label of each row in a pandas frame, or else its position.
         dropped: How many rows were left out for a missing or undefined value.
+        columns: The columns of the frame that the predictors and offsets use, by position.
     """
 
     response: Floats | Labels
@@ -46,6 +47,7 @@ class Dataset:
     index: pd.Index
     dropped: int
     encoding: Encoding
+    columns: dict[str, pd.Series]
 
 
 def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) -> Dataset:
@@ -58,7 +60,8 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
         context: The caller's functions and constants.
     """
     table = Table(data)
-    taken = [given for given in per_row.values() if isinstance(given, str)]
+    sources = [each.given if isinstance(each, Grouping) else each for each in per_row.values()]
+    taken = [source for source in sources if isinstance(source, str)]
     parsed = parse(formula, table, taken, context)
     right = [*parsed.predictors.values(), *parsed.offsets]
     expressions = [parsed.response, *right]
@@ -91,6 +94,7 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
         index=table.index[sample.rows] if dropped else table.index,
         dropped=dropped,
         encoding=encoding,
+        columns={name: sample.columns[name].copy() for name in columns_of(right)},
     )
 
 
@@ -136,4 +140,4 @@ def _response(values: Values) -> Floats | Labels:
 def _reusable(given: Any) -> str | float | None:
     if isinstance(given, str):
         return given
-    return float(given) if np.ndim(given) == 0 else None
+    return None if isinstance(given, Grouping) or np.ndim(given) else float(given)

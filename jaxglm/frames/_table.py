@@ -14,7 +14,17 @@ from ._names import no_such_column
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 Positions = NDArray[np.intp]
-PerRow = Mapping[str, str | ArrayLike | None]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A per-row option that holds labels of any kind. It is read as their codes."""
+
+    given: Any
+    """A column's name, or an array."""
+
+
+PerRow = Mapping[str, str | ArrayLike | Grouping | None]
 
 _NUMBERS = {"integer", "integer-na", "floating", "mixed-integer-float", "decimal", "empty"}
 
@@ -133,14 +143,25 @@ class Table:
     def _spread(self, values: Any) -> Any:
         return [values] * len(self.index) if _is_single(values) else values
 
+    def labels(self, given: Any, option: str) -> tuple[Floats, pd.Index]:
+        """Each row's code, NaN if its label is missing, and the labels in order of appearance."""
+        values = self._raw_column(given, option) if isinstance(given, str) else given
+        codes, levels = pd.factorize(_as_pandas(values, option))
+        return np.where(codes < 0, np.nan, codes), levels
+
     def _column(self, name: str, wanted_by: str) -> pd.Series:
+        return plain_column(self._raw_column(name, wanted_by), f"Column {name!r}")
+
+    def _raw_column(self, name: str, wanted_by: str) -> Any:
         if name not in self.names:
             raise no_such_column(name, self.names, wanted_by)
         if self.names.count(name) > 1:
             raise ValueError(f"The data has several columns named {name!r}. Rename all but one.")
-        return plain_column(self._column_at(self.names.index(name)), f"Column {name!r}")
+        return self._column_at(self.names.index(name))
 
     def _option(self, option: str, given: Any) -> Floats:
+        if isinstance(given, Grouping):
+            given = self.labels(given.given, option)[0]
         if isinstance(given, str):
             series, what = self._column(given, option), f"{option} (column {given!r})"
         elif _is_single(given):

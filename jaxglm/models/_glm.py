@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxglm.families import Likelihood, as_family
-from jaxglm.fitting import MAX_ITER, Cov, Information, Method, OnFailure, Options, Ridge
+from jaxglm.fitting import MAX_ITER, Cov, Information, Method, OnFailure, Options, Penalty
 from jaxglm.models._model import Model
 from jaxglm.models._sample import Sample
 
@@ -22,8 +22,9 @@ def glm(
     offset: Any = None,
     exposure: Any = None,
     columns: Mapping[str, Any] | None = None,
-    penalty: Ridge | None = None,
+    penalty: Penalty | None = None,
     cov: Cov = "model",
+    cluster: Any = None,
     information: Information = None,
     method: Method = "newton",
     start: Any = None,

@@ -8,8 +8,18 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.families import Family, Likelihood
-from jaxglm.fitting import PER_ROW, Names, Options, as_designs, as_numbers, bind
-from jaxglm.frames import Encoding, Labels, build
+from jaxglm.fitting import (
+    PER_ROW,
+    Fit,
+    Names,
+    Options,
+    Reopened,
+    as_designs,
+    as_numbers,
+    bind,
+    cluster_ways,
+)
+from jaxglm.frames import Encoding, Grouping, Labels, build
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +42,8 @@ class Sample:
     remark: str | None = None
     positions: np.ndarray | None = None
     dropped: int = 0
+    variables: dict[str, pd.Series] | None = None
+    """The frame's columns from which the designs were made."""
 
     @classmethod
     def from_frame(
@@ -45,9 +57,13 @@ class Sample:
         """The sample, and the family with its classes known."""
         columns = options.columns or {}
         per_row = {name: getattr(options, name) for name in PER_ROW} | column_keys(columns)
-        found = build(formula, data, per_row, context)
+        ways = {
+            f"cluster[{k}]": Grouping(way) for k, way in enumerate(cluster_ways(options.cluster))
+        }
+        found = build(formula, data, per_row | ways, context)
         given: dict[str, Any] = {name: found.per_row.get(name) for name in PER_ROW}
         given["offset"] = added(given["offset"], found.offset)
+        given["cluster"] = tuple(found.per_row[way] for way in ways) or None
         options = options._replace(**given, columns=columns_among(found.per_row, columns))
         y, remark = _response(found.response, found.response_name, family)
         family, y = bind(family, y, options)
@@ -78,6 +94,7 @@ class Sample:
             remark=remark,
             positions=found.rows,
             dropped=found.dropped,
+            variables=found.columns,
         )
         return sample, family
 
@@ -101,6 +118,7 @@ class Sample:
             all_names.append(_column_names(given, matrix.shape[1], intercept))
             intercepts.append(intercept or bool((matrix == 1).all(axis=0).any()))
         copies = {name: own(getattr(options, name), name) for name in PER_ROW}
+        copies["cluster"] = tuple(map(np.array, cluster_ways(options.cluster))) or None
         columns = {name: own(value, name) for name, value in (options.columns or {}).items()}
         return cls(
             X=dict(zip(family.parts, matrices, strict=True))
@@ -120,6 +138,9 @@ class Sample:
             return list(self.names[0])
         pairs = zip(family.parts, self.names, strict=True)
         return [f"{part}:{name}" for part, names in pairs for name in names]
+
+    def reopen(self, fit: Fit) -> Reopened:
+        return Reopened(fit, self.X, self.y, self.options)
 
     def known_as(self, family: Likelihood) -> Names:
         return Names(self.flat_names(family), self.response, self.positions)

@@ -97,7 +97,12 @@ def _notes(fit: Fit, sample: Sample) -> list[str]:
     if aliased := [names.coefficient(int(j)) for j in np.flatnonzero(fit.estimates.aliased)]:
         notes.append(f"Aliased with earlier columns, so not estimated: {', '.join(aliased)}")
     if (penalty := sample.options.penalty) is not None:
-        notes.append(f"Penalty {penalty}: standard errors are from the penalised information")
+        notes.append(f"Penalty {penalty}: {penalty.remark}")
+    if ways := sample.options.cluster:
+        counts = " and ".join(f"{len(pd.unique(labels)):,}" for labels in ways)
+        notes.append(f"Standard errors are robust to {counts} clusters")
+    elif sample.options.cov not in ("model", None):
+        notes.append(f"Standard errors are robust ({sample.options.cov})")
     if fit.status == Status.NOT_CONVERGED:
         return [*notes, f"NOT CONVERGED: this is the last of {fit.iterations} iterations"]
     plural = "s" * int(fit.iterations != 1)

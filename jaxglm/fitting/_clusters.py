@@ -1,0 +1,46 @@
+"""The labels of clusters, as numbers."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.fitting._batched import Batched
+
+
+def cluster_ways(cluster: Any) -> tuple[Any, ...]:
+    """The one or two labellings in a `cluster` option."""
+    if cluster is None:
+        return ()
+    if hasattr(cluster, "columns"):
+        cluster = [cluster[name] for name in cluster.columns]
+    listed = isinstance(cluster, tuple | list) and len(cluster) > 0
+    # A list is one labelling, unless it holds arrays or is short enough to hold names.
+    if not listed or (len(cluster) > 3 and np.ndim(cluster[0]) == 0):
+        return (cluster,)
+    if len(cluster) > 2:
+        raise ValueError(f"`cluster` takes one labelling or a pair of them, not {len(cluster)}.")
+    return tuple(cluster)
+
+
+def cluster_codes(cluster: Any) -> tuple[Array, ...]:
+    """Integers from zero. Labels in a JAX array are numbered later, inside the program."""
+    return tuple(
+        labels if isinstance(labels, jax.Array | Batched) else _numbered(labels)
+        for labels in cluster_ways(cluster)
+    )
+
+
+def _numbered(labels: Any) -> np.ndarray:
+    import pandas as pd  # slow to import
+
+    array = np.asarray(labels)
+    if array.ndim == 0:
+        raise ValueError(f"`cluster` needs a label for each row, not the single value {labels!r}.")
+    codes, levels = pd.factorize(array.ravel())
+    if (codes < 0).any():
+        raise ValueError(f"`cluster` is missing in row {np.argmin(codes) % array.shape[-1]}.")
+    if len(levels) < 2:
+        raise ValueError("`cluster` puts every row in one cluster, which has no variance.")
+    return codes.astype(np.int32).reshape(array.shape)

@@ -1,0 +1,47 @@
+"""A finished fit with its rows again, for whatever inspects or refits it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.fitting._inputs import as_designs, gather, problem_of, rows_of
+from jaxglm.fitting._options import Options
+from jaxglm.fitting._quick import evaluator
+from jaxglm.fitting._result import Fit
+from jaxglm.fitting._sums import Point
+from jaxglm.fitting._sweep import HostSweep, Sum
+from jaxglm.solver import Evaluation
+
+
+class Reopened:
+    """In float64 and NumPy. `params` are the solver's, for centred columns, with extras last."""
+
+    def __init__(self, fit: Fit, X: Any, y: Array, options: Options) -> None:
+        designs = as_designs(X, fit.family, fit.layout.intercept)
+        inputs, self.place = gather(designs, y, fit.family, options, in_numpy=True)
+        with self.place.scope():
+            self.rows = rows_of(inputs, self.place)
+            self.problem = jax.device_get(problem_of(inputs, self.rows, self.place))
+        self.fit, self.sweep = fit, HostSweep(self.rows, self.place)
+        self.params = self.problem.model.uncentred(np.asarray(fit.estimates.finite), back=True)
+
+    def evaluate(self, params: Array) -> Evaluation:
+        """The objective that the fit maximised, penalty included, at dispersion 1."""
+        with self.place.scope():
+            return evaluator(self.sweep, self.problem)(params)
+
+    def add(self, function: Callable[..., Sum], *arguments: Any, params: Array = None) -> Sum:
+        """Sum `function(rows, model, point, *arguments)` over blocks, by default at the fit."""
+        with self.place.scope():
+            return self.sweep.add(function, self.problem.model, self._point(params), *arguments)
+
+    def map(self, function: Callable[..., Sum], *arguments: Any, params: Array = None) -> Sum:
+        """As `add`, for a function that gives each row values of its own."""
+        with self.place.scope():
+            return self.sweep.map(function, self.problem.model, self._point(params), *arguments)
+
+    def _point(self, params: Array) -> Point:
+        return Point(self.params if params is None else params)

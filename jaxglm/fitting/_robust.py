@@ -1,0 +1,127 @@
+"""Sandwich covariances: the inverse information on either side of the scores' own spread."""
+
+from typing import cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.design import Dense
+from jaxglm.fitting import _terms
+from jaxglm.fitting._problem import Choices, Model, Problem, Rows
+from jaxglm.fitting._solution import point_of
+from jaxglm.fitting._sums import Block, Point
+from jaxglm.fitting._sweep import RowSweep, Sweep
+from jaxglm.fitting._terms import Curvatures, Slopes
+from jaxglm.solver import Optimum
+
+_ROOT_STEPS = 30
+
+
+def sandwich(sweep: Sweep, problem: Problem, optimum: Optimum, rank: Array) -> Array:
+    """The robust covariance of the solver's parameters. The dispersion cancels in it."""
+    xp, inverse, nobs = namespace(optimum), optimum.inverses[-1], optimum.values.nobs
+    point, model = point_of(problem, optimum.params, optimum.notes), problem.model
+    if not problem.clusters:
+        meat = sweep.add(_row_meat, model, point, problem.choices, inverse)
+    else:
+        sweep = cast(RowSweep, sweep)
+        first, *others = map(_from_zero, problem.clusters)
+        meat = _cluster_meat(sweep, model, point, first)
+        for second in others:  # rows that share both clusters would count twice
+            meat += _cluster_meat(sweep, model, point, second)
+            meat -= _cluster_meat(sweep, model, point, _crossed(first, second))
+    if problem.choices.cov == "HC1":
+        meat *= (nobs - bool(problem.clusters)) / xp.where(nobs > rank, nobs - rank, 1)
+    return inverse @ meat @ inverse
+
+
+def row_terms(block: Block, choices: Choices) -> tuple[Slopes, Curvatures]:
+    """Each row's score, and the kind of information that the fit's covariance inverts."""
+    terms = block.terms(_terms.fisher_order if choices.expected else _terms.second_order)[1:]
+    return jax.tree.map(lambda term: jnp.where(jnp.isfinite(term), term, 0), terms)
+
+
+def hat_matrices(block: Block, information: Curvatures, inverse: Array) -> Array:
+    """(K, K, n): each row's diagonal block of the hat matrix, for one of its repeats."""
+    return _times(information.eta, block.spread(inverse)) / _repeats(block)
+
+
+def _repeats(block: Block) -> Array:
+    repeats = block.each.rows.freq_weights
+    return 1 if repeats is None else jnp.where(block.active, repeats, 1)
+
+
+def _row_meat(rows: Rows, model: Model, point: Point, choices: Choices, inverse: Array) -> Array:
+    block = Block(rows, model, point)
+    (eta, extra), information = row_terms(block, choices)
+    if choices.cov in ("HC2", "HC3"):
+        root = _inverse_root(hat_matrices(block, information, inverse))
+        for _ in range(1 if choices.cov == "HC2" else 2):
+            eta = _times(root, eta[:, None])[:, 0]
+            extra = extra * (root[0] if len(root) == 1 else 1)
+    products = (
+        a[:, None] * b / _repeats(block) for a, b in ((eta, eta), (extra, eta), (extra, extra))
+    )
+    return block.matrix(Curvatures(*products))
+
+
+def _times(a: Array, b: Array) -> Array:
+    """The product of each row's small matrices, with the rows on the last axis."""
+    return jnp.sum(a[:, :, None] * b, axis=1)
+
+
+def _inverse_root(hat: Array) -> Array:
+    """`(I - hat)^(-1/2)`. A row that is fitted exactly has no residual to enlarge."""
+    eye = jnp.eye(len(hat), dtype=hat.dtype)[..., None]
+    least = jnp.finfo(hat.dtype).eps ** 0.5
+    if len(hat) == 1:
+        return jax.lax.rsqrt(jnp.maximum(1 - hat, least))
+
+    def newton_schulz(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        root, inverse = pair
+        change = (3 * eye - _times(inverse, root)) / 2
+        return _times(root, change), _times(change, inverse)
+
+    start = (1 + least) * eye - hat, jnp.broadcast_to(eye, hat.shape)
+    return jax.lax.fori_loop(0, _ROOT_STEPS, newton_schulz, start)[1]
+
+
+def _scores(rows: Rows, model: Model, point: Point) -> tuple[Array, Array]:
+    block = Block(rows, model, point)
+    scores = block.terms(_terms.first_order).joined().T
+    return jnp.where(jnp.isfinite(scores), scores, 0), block.active
+
+
+def _cluster_meat(sweep: RowSweep, model: Model, point: Point, codes: Array) -> Array:
+    """G / (G - 1) times the sum of squares of the clusters' scores."""
+    xp, layout = namespace(point), model.layout
+    scores, active = sweep.map(_scores, model, point)
+    designs = layout.per_predictor(sweep.designs)
+    if xp is jnp:
+        designs = tuple(design.finite()[0] for design in designs)
+    parts = [d.grouped_sums(scores[:, k], codes) for k, d in enumerate(designs)]
+    extras = Dense([scores[:, len(designs) :]])
+    parts += [extras.grouped_sums(xp.ones_like(scores[:, 0]), codes)] if extras.width else []
+    sums = xp.concatenate(parts, axis=1)
+    if model.centres is not None:
+        sums = sums @ model.uncentred(xp.eye(layout.size, dtype=sums.dtype))
+    length = {"length": len(codes)} if xp is jnp else {}
+    count = xp.sum(xp.bincount(codes, active.astype(sums.dtype), **length) > 0, dtype=sums.dtype)
+    return xp.where(count > 1, count / xp.maximum(count - 1, 1), xp.nan) * (sums.T @ sums)
+
+
+def _from_zero(labels: Array) -> Array:
+    if not isinstance(labels, jax.Array):
+        coded = labels.dtype.kind == "i" and 0 <= labels.min() <= labels.max() < len(labels)
+        return labels if coded else np.unique(labels, return_inverse=True)[1]
+    return jnp.searchsorted(jnp.sort(labels), jax.lax.stop_gradient(labels))
+
+
+def _crossed(first: Array, second: Array) -> Array:
+    """Codes for the pairs that occur."""
+    xp = namespace(first)
+    order = xp.lexsort((first, second))
+    changes = (xp.diff(first[order]) != 0) | (xp.diff(second[order]) != 0)
+    return xp.cumsum(xp.concatenate([xp.zeros(1, bool), changes]))[xp.argsort(order)]

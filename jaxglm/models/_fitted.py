@@ -1,0 +1,164 @@
+"""The values and tables of a model."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.fitting import (
+    MAX_ITER,
+    Contrast,
+    Fit,
+    FitWarning,
+    Ridge,
+    Status,
+    fit_named,
+)
+from jaxglm.frames import parse_constraints
+from jaxglm.models._prediction import NewRows
+from jaxglm.models._sample import Sample
+from jaxglm.models._tables import wald_table
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Fitted:
+    fit: Fit
+    _sample: Sample
+
+    @property
+    def coef(self) -> pd.Series:
+        return pd.Series(self.fit.layout.flatten(self.fit.coef), self._index, copy=True)
+
+    @property
+    def se(self) -> pd.Series:
+        return pd.Series(self.fit.layout.flatten(self.fit.se), self._index, copy=True)
+
+    @property
+    def cov(self) -> pd.DataFrame:
+        return pd.DataFrame(self.fit.cov, self._index, self._index)
+
+    @property
+    def extra(self) -> dict[str, Any]:
+        return {name: np.array(value)[()] for name, value in self.fit.extra.items()}
+
+    @property
+    def extra_se(self) -> dict[str, Any]:
+        return {name: np.array(value)[()] for name, value in self.fit.extra_se.items()}
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted means, labelled as the rows that were kept."""
+        return NewRows.of_sample(self._sample).predicted(self.fit, "response")
+
+    @property
+    def loglik(self) -> float:
+        return float(self.fit.loglik)
+
+    @property
+    def deviance(self) -> float:
+        return float(self.fit.deviance)
+
+    @property
+    def dispersion(self) -> float:
+        return float(self.fit.dispersion)
+
+    @property
+    def nobs(self) -> float:
+        return _whole_if_possible(self.fit.nobs)
+
+    @property
+    def df_resid(self) -> float:
+        return _whole_if_possible(self.fit.df_resid)
+
+    @property
+    def status(self) -> Status:
+        return self.fit.status
+
+    @property
+    def converged(self) -> bool:
+        return bool(self.fit.converged)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self._parameter_count - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.nobs) * self._parameter_count - 2 * self.loglik
+
+    @functools.cached_property
+    def null_deviance(self) -> float:
+        """Of the model with only the intercept, if there is one, the offset and the weights."""
+        sample, family = self._sample, self.fit.family.held_at(self.fit.extra)
+        if not family.has_deviance:
+            return math.nan
+        # Without an intercept the column is zero, and a ridge settles its idle coefficient.
+        constants = [np.full((len(sample.index), 1), float(has)) for has in sample.has_intercept]
+        X = constants[0] if len(constants) == 1 else dict(zip(family.parts, constants, strict=True))
+        ridge = None if all(sample.has_intercept) else Ridge(1.0)
+        options = sample.options._replace(
+            penalty=ridge,
+            cov=None,
+            cluster=None,
+            method="newton",
+            start=None,
+            tol=None,
+            max_iter=MAX_ITER,
+            on_failure="last",
+        )
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            null = fit_named(X, sample.y, family, False, options, sample.known_as(family), True)
+        return float(null.deviance) if null.status < Status.NOT_CONVERGED else math.nan
+
+    def table(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
+        """Estimate, se, statistic, p, lower and upper for each coefficient.
+
+        `exponentiate` gives odds or rate ratios: the estimate and its limits are exponentiated,
+        `se` follows by the delta method, and the test stays as it is.
+        """
+        fit = self.fit
+        columns = map(fit.layout.flatten, (fit.coef, fit.se, fit.statistic, fit.p))
+        return wald_table(fit, Contrast(*columns), self._index, level, exponentiate)
+
+    def contrast(
+        self, L: str | Any, level: float = 0.95, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """The columns of `table` for linear combinations: text such as "a - b, c", or a matrix."""
+        matrix, values, labels = self._constraints(L)
+        if np.any(values != 0):
+            raise ValueError("A contrast has no constant; to test one, use `wald_test`.")
+        return wald_table(self.fit, self.fit.contrast(matrix), labels, level, exponentiate)
+
+    def _new_rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
+        return NewRows.of_data(
+            data, self._sample, self.fit.family, scale, offset, exposure, columns
+        )
+
+    @property
+    def _index(self) -> pd.Index:
+        parts, names = self.fit.family.parts, self._sample.names
+        if len(parts) == 1:
+            return pd.Index(names[0])
+        pairs = [(part, name) for part, own in zip(parts, names, strict=True) for name in own]
+        return pd.MultiIndex.from_tuples(pairs)
+
+    @property
+    def _parameter_count(self) -> float:
+        family = self.fit.family
+        spread = sum(p.size for name, p in family.estimated.items() if not family.shapes_mean(name))
+        rank = self.nobs * family.responses_per_row - self.df_resid
+        return rank + spread + family.estimates_dispersion
+
+    def _constraints(self, given: str | Any) -> tuple[np.ndarray, np.ndarray, Any]:
+        if isinstance(given, str):
+            return parse_constraints(given, self._sample.flat_names(self.fit.family))
+        matrix = np.atleast_2d(given)
+        return matrix, np.zeros(len(matrix)), None
+
+
+def _whole_if_possible(value: float) -> float:
+    return int(value) if float(value).is_integer() else float(value)
