@@ -1,0 +1,1 @@
+"""What refits or inspects a finished fit: tests, profiles, residuals, checks."""
