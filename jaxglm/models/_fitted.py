@@ -20,7 +20,7 @@ from jaxglm.fitting import (
 )
 from jaxglm.frames import parse_constraints
 from jaxglm.models._prediction import NewRows
-from jaxglm.models._sample import Sample
+from jaxglm.models._sample import Rowless, Sample
 from jaxglm.models._tables import wald_table
 
 
@@ -96,6 +96,8 @@ class Fitted:
         sample, family = self._sample, self.fit.family.held_at(self.fit.extra)
         if not family.has_deviance:
             return math.nan
+        if isinstance(sample, Rowless):
+            return sample.null_deviance
         # Without an intercept the column is zero, and a ridge settles its idle coefficient.
         constants = [np.full((len(sample.index), 1), float(has)) for has in sample.has_intercept]
         X = constants[0] if len(constants) == 1 else dict(zip(family.parts, constants, strict=True))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -144,6 +144,37 @@ class Sample:
 
     def known_as(self, family: Likelihood) -> Names:
         return Names(self.flat_names(family), self.response, self.positions)
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return tuple(len(pd.unique(labels)) for labels in self.options.cluster or ())
+
+
+def _absent() -> Any:
+    def refuse(sample: "Rowless") -> NoReturn:
+        raise ValueError(
+            f"This needs the fitted rows, which a model {sample.origin} does not hold. It has its "
+            "tables, Wald tests and predictions for new data; for the rest, fit it in memory."
+        )
+
+    return dataclasses.field(default=property(refuse), init=False, repr=False, compare=False)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Rowless(Sample):
+    """A sample whose rows are not at hand. Whatever asks for them gets an error that says so.
+
+    In `options`, an empty array stands for each per-row option that the fit had.
+    """
+
+    X: Any = _absent()
+    y: Any = _absent()
+    index: Any = _absent()
+    variables: Any = _absent()
+    origin: str
+    """Completes "a model ...", as "loaded from a file" does."""
+    null_deviance: float
+    cluster_counts: tuple[int, ...] = ()
 
 
 def column_keys(columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -98,8 +98,8 @@ def _notes(fit: Fit, sample: Sample) -> list[str]:
         notes.append(f"Aliased with earlier columns, so not estimated: {', '.join(aliased)}")
     if (penalty := sample.options.penalty) is not None:
         notes.append(f"Penalty {penalty}: {penalty.remark}")
-    if ways := sample.options.cluster:
-        counts = " and ".join(f"{len(pd.unique(labels)):,}" for labels in ways)
+    if ways := sample.cluster_counts:
+        counts = " and ".join(f"{count:,}" for count in ways)
         notes.append(f"Standard errors are robust to {counts} clusters")
     elif sample.options.cov not in ("model", None):
         notes.append(f"Standard errors are robust ({sample.options.cov})")
