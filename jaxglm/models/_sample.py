@@ -150,14 +150,14 @@ class Sample:
         return tuple(len(pd.unique(labels)) for labels in self.options.cluster or ())
 
 
-def _absent() -> Any:
-    def refuse(sample: "Rowless") -> NoReturn:
-        raise ValueError(
-            f"This needs the fitted rows, which a model {sample.origin} does not hold. It has its "
-            "tables, Wald tests and predictions for new data; for the rest, fit it in memory."
-        )
+def _refuse(sample: "Rowless") -> NoReturn:
+    raise ValueError(
+        f"This needs the fitted rows, which a model {sample.origin} does not hold. It has its "
+        "tables, Wald tests and predictions for new data; for the rest, fit it in memory."
+    )
 
-    return dataclasses.field(default=property(refuse), init=False, repr=False, compare=False)
+
+_ABSENT: Any = {"default": property(_refuse), "init": False, "repr": False, "compare": False}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -167,10 +167,10 @@ class Rowless(Sample):
     In `options`, an empty array stands for each per-row option that the fit had.
     """
 
-    X: Any = _absent()
-    y: Any = _absent()
-    index: Any = _absent()
-    variables: Any = _absent()
+    X: Any = dataclasses.field(**_ABSENT)
+    y: Any = dataclasses.field(**_ABSENT)
+    index: Any = dataclasses.field(**_ABSENT)
+    variables: Any = dataclasses.field(**_ABSENT)
     origin: str
     """Completes "a model ...", as "loaded from a file" does."""
     null_deviance: float
