@@ -1,9 +1,9 @@
 """Fitting from arrays: the sweep over rows, the routes through the solver, and the result."""
 
 from jaxglm.fitting import _terms as terms
-from jaxglm.fitting._assemble import assemble
+from jaxglm.fitting._assemble import assemble, read_off
 from jaxglm.fitting._clusters import cluster_ways
-from jaxglm.fitting._complaints import Names, complain, limit_note
+from jaxglm.fitting._complaints import Names, complain, limit_note, warn
 from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._fit import fit, fit_named
 from jaxglm.fitting._inputs import as_designs, as_numbers, gather, problem_of, rows_of
@@ -14,11 +14,13 @@ from jaxglm.fitting._penalties import Penalty, Ridge
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._predict import confidence_limits
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
+from jaxglm.fitting._reading import read_path
 from jaxglm.fitting._reopened import Reopened
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Contrast, Fit, Test
 from jaxglm.fitting._robust import hat_matrices, row_terms
-from jaxglm.fitting._status import ConvergenceError, FitWarning, Status
+from jaxglm.fitting._solution import Notes
+from jaxglm.fitting._status import Cause, ConvergenceError, FitWarning, Status
 from jaxglm.fitting._sums import Block, Point, expected_sums, observed_sums, total_sums
 from jaxglm.fitting._sweep import WholeSweep
 from jaxglm.fitting._tails import wald_p
@@ -27,6 +29,7 @@ __all__ = [
     "MAX_ITER",
     "PER_ROW",
     "Block",
+    "Cause",
     "Choices",
     "Contrast",
     "ConvergenceError",
@@ -39,6 +42,7 @@ __all__ = [
     "Method",
     "Model",
     "Names",
+    "Notes",
     "OnFailure",
     "Options",
     "Penalty",
@@ -70,9 +74,12 @@ __all__ = [
     "limits",
     "observed_sums",
     "problem_of",
+    "read_off",
+    "read_path",
     "row_terms",
     "rows_of",
     "terms",
     "total_sums",
     "wald_p",
+    "warn",
 ]

@@ -7,7 +7,7 @@ from jaxglm._arrays import Array, namespace
 from jaxglm.families import Likelihood
 from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._place import compiled
-from jaxglm.fitting._problem import Problem
+from jaxglm.fitting._problem import Layout, Problem
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._robust import sandwich
 from jaxglm.fitting._solution import code
@@ -20,7 +20,7 @@ def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Arr
     """The fit, and the `Cause` if it failed."""
     xp, model, choices = namespace(optimum), problem.model, problem.choices
     family, layout, notes, totals = model.family, model.layout, optimum.notes, optimum.values
-    inverse, count = optimum.inverses[-1], layout.coef_count
+    inverse = optimum.inverses[-1]
 
     rank = xp.sum(layout.is_coef & ~notes.aliased, dtype=inverse.dtype)
     if problem.penalty is not None:
@@ -57,23 +57,12 @@ def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Arr
         failed=failed,
         has_cov=has_cov & (choices.cov is not None),
     )
-    loose = estimates.undetermined
-    params, finite = estimates.read(estimates.finite, estimates.direction, loose, xp.abs(loose))
-    params = xp.where(estimates.aliased | estimates.unsigned, xp.nan, params)
-    se = estimates.se(xp.diag(estimates.cov), finite & ~estimates.aliased & ~notes.pinned)
-    extra, extra_se = family.fixed, jax.tree.map(xp.zeros_like, family.fixed)
-    if family.estimated:
-        found, found_se = _constrained(family, params[count:], se[count:])
-        extra, extra_se = extra | found, extra_se | found_se
 
     def reported(total: Array | None) -> Array:
         return xp.full_like(rank, xp.nan) if total is None else xp.where(failed, xp.nan, total)
 
     fit = Fit(
-        coef=layout.arrange(params[:count]),
-        se=layout.arrange(se[:count]),
-        extra=extra,
-        extra_se=extra_se,
+        **read_off(estimates, notes.pinned, family, layout),
         loglik=reported(totals.loglik),
         deviance=reported(totals.deviance),
         dispersion=xp.where(has_dispersion, dispersion, xp.nan),
@@ -86,6 +75,23 @@ def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Arr
         estimates=estimates,
     )
     return fit, code(too_few, Cause.FEW_REPEATS, notes.cause)
+
+
+def read_off(
+    estimates: Estimates, pinned: Array, family: Likelihood, layout: Layout
+) -> dict[str, Array]:
+    """A fit's `coef`, `se`, `extra` and `extra_se`. What is `pinned` has no standard error."""
+    xp, count = namespace(estimates), layout.coef_count
+    loose = estimates.undetermined
+    params, finite = estimates.read(estimates.finite, estimates.direction, loose, xp.abs(loose))
+    params = xp.where(estimates.aliased | estimates.unsigned, xp.nan, params)
+    se = estimates.se(xp.diag(estimates.cov), finite & ~estimates.aliased & ~pinned)
+    extra, extra_se = family.fixed, jax.tree.map(xp.zeros_like, family.fixed)
+    if family.estimated:
+        found, found_se = _constrained(family, params[count:], se[count:])
+        extra, extra_se = extra | found, extra_se | found_se
+    coef, se = layout.arrange(params[:count]), layout.arrange(se[:count])
+    return {"coef": coef, "se": se, "extra": extra, "extra_se": extra_se}
 
 
 @compiled

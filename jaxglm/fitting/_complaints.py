@@ -78,7 +78,11 @@ def complain(fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, names: Names) -
         reason = _CAUSES[cause].format(dtype=rows.y.dtype)
         raise ConvergenceError(f"No maximum was found in {fit.iterations} iterations: {reason}")
     if message := limit_note(fit, names):
-        warnings.warn(message, FitWarning, stacklevel=_first_frame_outside())
+        warn(message)
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FitWarning, stacklevel=_first_frame_outside())
 
 
 def limit_note(fit: Fit, names: Names) -> str | None:

@@ -140,9 +140,11 @@ class Fit:
         left = z - xp.sum(correlation * solved[..., None, :], axis=-1)
         usable &= xp.sum(left**2, axis=-1) <= eps**0.25 * xp.sum(z**2, axis=-1)
         statistic = xp.where(usable, xp.sum(z * solved, axis=-1), xp.nan)[()]
-        return Test(statistic, df, wald_p(statistic, df, self._t_df())[()])
+        return Test(statistic, df, wald_p(statistic, df, self.t_df)[()])
 
-    def _t_df(self) -> Array | None:
+    @property
+    def t_df(self) -> Array | None:
+        """Of the t and F distributions that tests refer to; None for z and chi-square."""
         return self.df_resid if self.family.estimates_dispersion else None
 
     @_quietly
@@ -150,7 +152,7 @@ class Fit:
         return self._wald(self.layout.flatten(self.coef), self.layout.flatten(self.se))
 
     def _wald(self, estimate: Array, se: Array) -> tuple[Array, Array]:
-        xp, df = namespace(estimate), self._t_df()
+        xp, df = namespace(estimate), self.t_df
         missing = xp.isnan(se)
         statistic = xp.where(missing, 1, estimate) / xp.where(missing, 1, se)
         log_p = two_sided_log_p(statistic, None if df is None else df[..., None])

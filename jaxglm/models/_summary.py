@@ -38,16 +38,6 @@ def summarise(
     fit: Fit, sample: Sample, table: pd.DataFrame, null_deviance: float, aic: float, bic: float
 ) -> Summary:
     family = fit.family
-    heading = [family.description, *filter(None, [sample.formula, sample.remark])]
-    heading.append(f"{_count(fit.nobs)} observations")
-    if sample.dropped:
-        heading[-1] += (
-            f"; {sample.dropped:,} row{'s' * (sample.dropped > 1)} with missing values dropped"
-        )
-
-    if family.holds_intercept:
-        heading.append(f"Order: {' < '.join(map(str, family.levels or ()))}")
-
     footing = []
     if family.has_deviance:
         constants = sum(fit.layout.thresholds) or sum(sample.has_intercept)
@@ -60,15 +50,37 @@ def summarise(
         footing.append(f"Log-likelihood {fit.loglik:.2f}; AIC {aic:.2f}; BIC {bic:.2f}")
     if family.estimates_dispersion:
         footing.append(f"Dispersion {fit.dispersion:.6g} (Pearson)")
-    footing += [_describe_extra(fit, name) for name in fit.extra]
-    return Summary.of(heading, _formatted(table, fit), footing + _notes(fit, sample))
+    ending = limit_note(fit, sample.known_as(family))
+    return report(fit, sample, table, [family.description], footing, ending)
+
+
+def report(
+    fit: Fit,
+    sample: Sample,
+    table: pd.DataFrame,
+    title: list[str],
+    facts: list[str],
+    ending: str | None,
+) -> Summary:
+    """A model's own lines amid those that all have. An `ending` tells of a limit or an edge."""
+    heading = [*title, *filter(None, [sample.formula, sample.remark])]
+    heading.append(f"{_count(fit.nobs)} observations")
+    if sample.dropped:
+        heading[-1] += (
+            f"; {sample.dropped:,} row{'s' * (sample.dropped > 1)} with missing values dropped"
+        )
+    if fit.family.holds_intercept:
+        heading.append(f"Order: {' < '.join(map(str, fit.family.levels or ()))}")
+    extras = [_describe_extra(fit, name) for name in fit.extra]
+    footing = [*facts, *extras, *_notes(fit, sample, ending)]
+    return Summary.of(heading, _formatted(table, fit), footing)
 
 
 def _formatted(table: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     def number(value: float) -> str:
         return "" if math.isnan(value) else f"{value:#.4g}".rstrip(".")
 
-    statistic = "t" if fit.family.estimates_dispersion else "z"
+    statistic = "z" if fit.t_df is None else "t"
     aliased = fit.estimates.aliased[: len(table)]
     estimates = table["estimate"].map(number).replace("", "undetermined")
     columns = {
@@ -92,7 +104,7 @@ def _describe_extra(fit: Fit, name: str) -> str:
     return f"{name} = {numbers(fit.extra[name])} ({detail})"
 
 
-def _notes(fit: Fit, sample: Sample) -> list[str]:
+def _notes(fit: Fit, sample: Sample, ending: str | None) -> list[str]:
     names, notes = sample.known_as(fit.family), []
     if aliased := [names.coefficient(int(j)) for j in np.flatnonzero(fit.estimates.aliased)]:
         notes.append(f"Aliased with earlier columns, so not estimated: {', '.join(aliased)}")
@@ -106,7 +118,7 @@ def _notes(fit: Fit, sample: Sample) -> list[str]:
     if fit.status == Status.NOT_CONVERGED:
         return [*notes, f"NOT CONVERGED: this is the last of {fit.iterations} iterations"]
     plural = "s" * int(fit.iterations != 1)
-    return [*notes, limit_note(fit, names) or f"Converged in {fit.iterations} iteration{plural}"]
+    return [*notes, ending or f"Converged in {fit.iterations} iteration{plural}"]
 
 
 def _count(value: float) -> str:

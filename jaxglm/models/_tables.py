@@ -13,8 +13,8 @@ def critical_value(fit: Fit, level: float) -> float:
     """From t where the dispersion is estimated, so that intervals agree with the p-values."""
     if not 0 < level < 1:
         raise ValueError(f"`level` must lie between 0 and 1, as 0.95 does, but is {level}.")
-    if fit.family.estimates_dispersion:
-        return special.stdtrit(fit.df_resid, (1 + level) / 2)
+    if fit.t_df is not None:
+        return special.stdtrit(fit.t_df, (1 + level) / 2)
     return special.ndtri((1 + level) / 2)
 
 
