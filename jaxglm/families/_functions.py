@@ -7,15 +7,16 @@ arrays that it closes over become pytree leaves, and the operations become the k
 
 import functools
 import inspect
+import pickle
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jaxglm._arrays import Array, Node
+from jaxglm._arrays import Array, Node, is_traced
 
 Values = Mapping[str, Array]
 """The `extra` parameters and one row's `columns`, by name."""
@@ -60,12 +61,10 @@ class RowFunction(Node):
         """This function as it behaves now, for scalar arguments and `values` of these shapes."""
         if self.built_in or self.constants is not None:
             return self
-        arguments = (jax.ShapeDtypeStruct((), dtype),) * self.arity
-        named = {k: jax.ShapeDtypeStruct(v.shape, dtype) for k, v in self._pick(values).items()}
+        shapes = {name: value.shape for name, value in self._pick(values).items()}
+        call = _Call(self.function, self.arity, shapes, dtype)
         try:
-            closed, result = jax.make_jaxpr(
-                lambda arguments, named: self.function(*arguments, **named), return_shape=True
-            )(arguments, named)
+            closed, result = call.traced()
         except (TypeError, IndexError, ValueError) as error:
             raise TypeError(
                 f"`{self.role}` failed when called with the scalars of one row. Write it with "
@@ -78,8 +77,8 @@ class RowFunction(Node):
             )
         # A NumPy constant is copied, since its owner may write to it later.
         constants = [c if isinstance(c, jax.Array) else np.array(c) for c in closed.consts]
-        trace = _Trace(closed, constants)
-        return self.replace(function=trace, names=tuple(named), constants=constants)
+        trace = _Trace(closed, constants, call)
+        return self.replace(function=trace, names=tuple(shapes), constants=constants)
 
     def _pick(self, values: Values) -> dict[str, Array]:
         for name in self.required:
@@ -91,10 +90,32 @@ class RowFunction(Node):
         return {name: values[name] for name in self.names if name in values}
 
 
+class _Call(NamedTuple):
+    """A user's function, with the shapes that it is traced for."""
+
+    function: Callable[..., Array]
+    arity: int
+    shapes: dict[str, tuple[int, ...]]
+    dtype: np.dtype
+
+    def traced(self) -> tuple[core.ClosedJaxpr, Any]:
+        arguments = (jax.ShapeDtypeStruct((), self.dtype),) * self.arity
+        named = {k: jax.ShapeDtypeStruct(shape, self.dtype) for k, shape in self.shapes.items()}
+        return jax.make_jaxpr(
+            lambda arguments, named: self.function(*arguments, **named), return_shape=True
+        )(arguments, named)
+
+
+def _retrace(call: _Call) -> "_Trace":
+    with jax.enable_x64(call.dtype == np.float64):
+        closed = call.traced()[0]
+        return _Trace(closed, closed.consts, call)
+
+
 class _Trace:
     """A jaxpr that equals any other with the same operations."""
 
-    def __init__(self, closed: core.ClosedJaxpr, constants: list[Array]) -> None:
+    def __init__(self, closed: core.ClosedJaxpr, constants: list[Array], call: _Call) -> None:
         def run(constants: list[Array], *inputs: Array) -> list[Array]:
             return jax.core.eval_jaxpr(closed.jaxpr, constants, *inputs)
 
@@ -111,6 +132,14 @@ class _Trace:
             # A derivative rule is Python code until it is used, and may hide values of its own.
             self.key = (self.key, _fingerprint(jax.make_jaxpr(derivative)(constants, *inputs)))
         self.hash = hash(self.key)
+        # JAX's caches keep a trace, and must not keep a tracer through the function's closure.
+        self.call = None if is_traced(constants) else call
+
+    def __reduce__(self) -> Any:
+        """A jaxpr does not pickle, so its function does. The constants travel as leaves."""
+        if self.call is None:
+            raise pickle.PicklingError("A function that closed over a traced value cannot pickle.")
+        return _retrace, (self.call,)
 
     def __call__(
         self, constants: list[Array], arguments: tuple[Array, ...], named: Values

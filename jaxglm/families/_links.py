@@ -102,16 +102,22 @@ def _power(x: Array, *, _exponent: Array) -> Array:
     return non_negative(x) ** _exponent
 
 
+class PowerLink(Link):
+    _static = (*Link._static, "exponent")
+
+    def __init__(self, exponent: Array) -> None:
+        self.exponent = exponent if isinstance(exponent, int | float) else None
+        super().__init__(
+            inverse=functools.partial(_power, _exponent=1 / exponent),
+            forward=functools.partial(_power, _exponent=exponent),
+            name="power" if self.exponent is None else f"power({exponent:g})",
+        )
+
+
 def power_link(exponent: Array) -> Link:
     """The link `eta = mean ** exponent`, for positive means. An exponent of 0 is the log link."""
-    known = isinstance(exponent, int | float)
-    if known and exponent == 0:
-        return _LINKS["log"]
-    return Link(
-        inverse=functools.partial(_power, _exponent=1 / exponent),
-        forward=functools.partial(_power, _exponent=exponent),
-        name=f"power({exponent:g})" if known else "power",
-    )
+    is_log = isinstance(exponent, int | float) and exponent == 0
+    return _LINKS["log"] if is_log else PowerLink(exponent)
 
 
 def _aranda_ordaz_log_complement(eta: Array, alpha: Array) -> Array:
