@@ -128,19 +128,7 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place, total_weight: Array = N
     """If `rows` are only some of all, a penalty needs the `total_weight` of all."""
     family = inputs.family.with_extra(place.cast)
     widths = tuple(design.width for design in rows.designs)
-    layout = Layout(
-        parts=family.parts,
-        widths=widths * (len(family.parts) // len(widths)),
-        one_design=len(widths) == 1,
-        intercept=rows.designs[0].intercept,
-        options=tuple(sorted(inputs.per_row)),
-        thresholds=tuple(
-            name == family.holds_intercept
-            for name, p in family.estimated.items()
-            for _ in range(p.size)
-        ),
-        bounded=tuple(p.bounded for p in family.estimated.values() for _ in range(p.size)),
-    )
+    layout = Layout.of(family, widths, rows.designs[0].intercept, inputs.per_row)
     if layout.size > 1000:  # a fit holds about ten square matrices
         what = f"The matrices for {layout.size:,} coefficients"
         require_memory(10 * place.dtype.itemsize * layout.size**2, what, "Use fewer columns.")

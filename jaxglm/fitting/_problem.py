@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import operator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -77,6 +78,22 @@ class Layout:
 
     thresholds: tuple[bool, ...]
     """And whether it stands in for the intercept."""
+
+    @classmethod
+    def of(
+        cls, family: Likelihood, widths: tuple[int, ...], intercept: bool, options: Iterable[str]
+    ) -> "Layout":
+        """`widths` has an entry for each design."""
+        numbers = [(name, p) for name, p in family.estimated.items() for _ in range(p.size)]
+        return cls(
+            parts=family.parts,
+            widths=widths * (len(family.parts) // len(widths)),
+            one_design=len(widths) == 1,
+            intercept=intercept,
+            options=tuple(sorted(options)),
+            bounded=tuple(p.bounded for _, p in numbers),
+            thresholds=tuple(name == family.holds_intercept for name, _ in numbers),
+        )
 
     @property
     def constants(self) -> np.ndarray:
