@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ class Link(Node):
         name: what summaries call the link.
     """
 
-    _static = ("name",)
+    _static: ClassVar[tuple[str, ...]] = ("name",)
 
     def __init__(
         self,

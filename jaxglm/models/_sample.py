@@ -157,7 +157,7 @@ def _refuse(sample: "Rowless") -> NoReturn:
     )
 
 
-_ABSENT: Any = {"default": property(_refuse), "init": False, "repr": False, "compare": False}
+_ABSENT = property(_refuse)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -167,10 +167,10 @@ class Rowless(Sample):
     In `options`, an empty array stands for each per-row option that the fit had.
     """
 
-    X: Any = dataclasses.field(**_ABSENT)
-    y: Any = dataclasses.field(**_ABSENT)
-    index: Any = dataclasses.field(**_ABSENT)
-    variables: Any = dataclasses.field(**_ABSENT)
+    X: Any = dataclasses.field(default=_ABSENT, init=False, repr=False, compare=False)
+    y: Any = dataclasses.field(default=_ABSENT, init=False, repr=False, compare=False)
+    index: Any = dataclasses.field(default=_ABSENT, init=False, repr=False, compare=False)
+    variables: Any = dataclasses.field(default=_ABSENT, init=False, repr=False, compare=False)
     origin: str
     """Completes "a model ...", as "loaded from a file" does."""
     null_deviance: float
