@@ -2,10 +2,11 @@
 
 from jaxglm.fitting import _terms as terms
 from jaxglm.fitting._assemble import assemble, read_off
+from jaxglm.fitting._blocks import BLOCK_VALUES, Piece, Source
 from jaxglm.fitting._clusters import cluster_ways
 from jaxglm.fitting._complaints import Names, complain, limit_note, warn
 from jaxglm.fitting._estimates import Estimates
-from jaxglm.fitting._fit import fit, fit_named
+from jaxglm.fitting._fit import fit, fit_named, fit_source
 from jaxglm.fitting._inputs import as_designs, as_numbers, gather, problem_of, rows_of
 from jaxglm.fitting._many import batched, fit_many
 from jaxglm.fitting._objective import limits
@@ -16,7 +17,7 @@ from jaxglm.fitting._predict import confidence_limits
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
 from jaxglm.fitting._reading import read_path
 from jaxglm.fitting._reopened import Reopened
-from jaxglm.fitting._response import bind
+from jaxglm.fitting._response import bind, class_codes
 from jaxglm.fitting._result import Contrast, Fit, Test
 from jaxglm.fitting._robust import hat_matrices, row_terms
 from jaxglm.fitting._solution import Notes
@@ -26,6 +27,7 @@ from jaxglm.fitting._sweep import WholeSweep
 from jaxglm.fitting._tails import wald_p
 
 __all__ = [
+    "BLOCK_VALUES",
     "MAX_ITER",
     "PER_ROW",
     "Block",
@@ -46,12 +48,14 @@ __all__ = [
     "OnFailure",
     "Options",
     "Penalty",
+    "Piece",
     "Place",
     "Point",
     "Problem",
     "Reopened",
     "Ridge",
     "Rows",
+    "Source",
     "Status",
     "Test",
     "WholeSweep",
@@ -60,6 +64,7 @@ __all__ = [
     "assemble",
     "batched",
     "bind",
+    "class_codes",
     "cluster_ways",
     "compiled",
     "complain",
@@ -68,6 +73,7 @@ __all__ = [
     "fit",
     "fit_many",
     "fit_named",
+    "fit_source",
     "gather",
     "hat_matrices",
     "limit_note",

@@ -49,7 +49,7 @@ class Names(NamedTuple):
 
     coefficients: Sequence[str] | None = None
     response: str = "y"
-    rows: np.ndarray | None = None
+    rows: np.ndarray | range | None = None
 
     def coefficient(self, index: int) -> str:
         return f"coef[{index}]" if self.coefficients is None else self.coefficients[index]
@@ -115,12 +115,21 @@ def _is_custom(family: Likelihood) -> bool:
 
 
 def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
-    family, active = fit.family, rows.active
     if inputs.penalty is not None and not inputs.penalty.valid:
         return "The ridge strength must be finite and not negative; a matrix, semidefinite."
-    if not active.any():
+    if not rows.active.any():
         return "Every row has weight zero, so there is nothing to fit."
+    return (
+        fault_in(rows, inputs, fit.family, fit.layout, names)
+        or f"The squares of `X` overflow {rows.y.dtype}. Rescale its largest columns."
+    )
 
+
+def fault_in(
+    rows: Rows, inputs: Inputs, family: Likelihood, layout: Layout, names: Names
+) -> str | None:
+    """The first value in these rows that no fit could use."""
+    active = rows.active
     if (
         rows.trials is not None
         and np.isnan(rows.trials).all()
@@ -155,10 +164,10 @@ def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
         if (bad := active & ~fine).any():
             row = int(np.argmax(bad))
             return f"`{name}` must be {rule}, but is {values[row]:g} in {names.row(row)}."
-    return _what_is_wrong_with_x(rows, fit.layout, names)
+    return _what_is_wrong_with_x(rows, layout, names)
 
 
-def _what_is_wrong_with_x(rows: Rows, layout: Layout, names: Names) -> str:
+def _what_is_wrong_with_x(rows: Rows, layout: Layout, names: Names) -> str | None:
     for design, at in zip(rows.designs, layout.slices, strict=False):
         X = design.panels[0]
         if (bad := rows.active & ~np.isfinite(X).all(axis=1)).any():
@@ -167,7 +176,7 @@ def _what_is_wrong_with_x(rows: Rows, layout: Layout, names: Names) -> str:
             name = names.coefficient(at.start + design.intercept + column)
             where = f"column {column}" if names.coefficients is None else f"column `{name}`"
             return f"`X` must be finite, but is {X[row, column]} in {names.row(row)}, {where}."
-    return f"The squares of `X` overflow {rows.y.dtype}. Rescale its largest columns."
+    return None
 
 
 @compiled

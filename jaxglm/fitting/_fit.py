@@ -12,6 +12,7 @@ from jaxglm._arrays import Array
 from jaxglm.families import Likelihood
 from jaxglm.fitting._assemble import assemble
 from jaxglm.fitting._batched import batches
+from jaxglm.fitting._blocks import Source
 from jaxglm.fitting._complaints import Names, complain
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
@@ -22,12 +23,13 @@ from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._status import Cause, Status
-from jaxglm.fitting._sweep import HostSweep, WholeSweep, WindowSweep
+from jaxglm.fitting._stream import StreamSweep
+from jaxglm.fitting._sweep import HostSweep, Sweep, WholeSweep, WindowSweep
 
 
 def fit(
     X: Array | Mapping[str, Array],
-    y: Array,
+    y: Array | None,
     family: Likelihood | str,
     *,
     intercept: bool = False,
@@ -54,7 +56,8 @@ def fit(
 
     Args:
         X: the design, (n, p), used as given. For a family with several linear predictors it may
-            be a dict with a design for each part.
+            be a dict with a design for each part. With `y=None` it is a source of blocks that can
+            be read many times, each a pair (X, y) or a dict with those and the per-row options.
         y: the response, (n,). A binomial family also takes (n, 2), successes and failures, and a
             multinomial one a count for each class.
         family: a family object, or a name such as "poisson".
@@ -83,7 +86,11 @@ def fit(
         ValueError: for invalid input. Under a transform, that of values is a status instead.
         ConvergenceError: if no maximum is found. Under a transform it is a status instead.
     """
-    return fit_named(X, y, family, intercept, Options.among(locals()), Names())
+    options = Options.among(locals())
+    source = Source.of_blocks(X, options) if y is None else Source.of_map(X, y, family, options)
+    if source is not None:
+        return fit_source(source, source.bound(family, options), intercept, options, Names())
+    return fit_named(X, y, family, intercept, options, Names())
 
 
 def fit_named(
@@ -110,7 +117,24 @@ def fit_named(
         result, cause = fit_inputs(inputs, place)
         if result.status != Status.CONVERGED:
             complain(result, Cause(int(cause)), inputs, rows_of(inputs, place), names)
-        result = place.deliver(result)
+        return _delivered(result, place)
+
+
+def fit_source(
+    source: Source, family: Likelihood, intercept: bool, options: Options, names: Names
+) -> Fit:
+    """`fit_named` for rows that come in blocks, in float64. The family knows its classes."""
+    sweep = StreamSweep(source, family, intercept, options, names)
+    with sweep.place.scope():
+        problem = problem_of(sweep.inputs, sweep.sample, sweep.place, sweep.total_weight)
+        result, cause = _fit_from_host(sweep, problem)
+        if result.status != Status.CONVERGED:
+            complain(result, Cause(int(cause)), sweep.inputs, sweep.sample, names)
+        return _delivered(result, sweep.place)
+
+
+def _delivered(result: Fit, place: Place) -> Fit:
+    result = place.deliver(result)
     return dataclasses.replace(result, status=Status(result.status)) if place.numpy else result
 
 
@@ -125,7 +149,10 @@ def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
         result, cause = _fit_window(window, problem)
         if cause != Cause.UNSETTLED:
             return dataclasses.replace(result, family=problem.model.family), cause
-    problem, sweep = problem_of(inputs, rows, place), HostSweep(rows, place)
+    return _fit_from_host(HostSweep(rows, place), problem_of(inputs, rows, place))
+
+
+def _fit_from_host(sweep: Sweep, problem: Problem) -> tuple[Fit, Array]:
     found = assemble(sweep, solve(sweep, problem), problem)
     return jax.tree.map(lambda leaf: leaf[()], found)  # scalars, not arrays without axes
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, as_leaf, namespace, stop_gradient
+from jaxglm._progress import progress
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
@@ -185,8 +186,6 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
 
     So no chunk waits long for one member, and the thorough route is compiled only if it is used.
     """
-    from tqdm.auto import tqdm  # slow to import
-
     shared = inputs._replace(
         designs=map_shared(lambda X: jnp.asarray(place.cast(X)), inputs.designs)
     )
@@ -196,13 +195,13 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
     for attempt, width in ((shared.brief(), chunk), (shared, min(chunk, 8))):
         groups = [members[at : at + width] for at in range(0, members.size, width)]
         fits = place.map(_chunk_fitter(attempt, place, width), groups)
-        with tqdm(total=members.size, unit="fit", delay=3, leave=False, disable=None) as progress:
+        with progress(members.size, "fit") as bar:
             for group, part in zip(groups, fits, strict=True):
                 if whole is None:
                     whole = jax.tree.map(lambda a: np.empty((size, *a.shape[1:]), a.dtype), part)
                 for all_, some in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
                     all_[group] = some[: group.size]
-                progress.update(group.size)
+                bar.update(group.size)
         members = np.flatnonzero(whole.status != Status.CONVERGED)
     return whole
 

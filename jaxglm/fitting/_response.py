@@ -35,11 +35,19 @@ def bind(family: Likelihood | str, y: Any, options: Options) -> tuple[Likelihood
     family = family.for_response(Response(tuple(levels), ordered))
     if numeric:
         return family, y
-    codes = dict(zip(family.levels or (), family.codes, strict=True))
-    if unknown := present - set(codes):
+    if unknown := present - set(family.levels or ()):
         raise ValueError(f"`y` holds {sorted(unknown)}, but the classes are {family.levels}.")
-    coded = np.vectorize(lambda label: codes.get(label, np.nan), otypes=[float])(labels)
+    coded = class_codes(family, labels)
     return family, Batched(coded) if axes else coded
+
+
+def class_codes(family: Likelihood, labels: Any) -> Any:
+    """The numbers that stand for `labels` in a family whose classes are known; else NaN."""
+    if family.levels is None or np.asarray(labels).dtype.kind in "biuf":
+        return labels
+    codes = dict(zip(family.levels, family.codes, strict=True))
+    code = np.vectorize(lambda label: codes.get(label, np.nan), otypes=[float])
+    return code(np.asarray(labels, object))
 
 
 def _is_number(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import jax
@@ -99,7 +99,7 @@ class DeviceSweep(Node):
         if self.blocks[light] == self.rows:
             return function(self.source, *arguments)
         sums, seen = self.part(function, light, arguments, every // 2, every)
-        return sums if every == 1 else _scaled(sums, self.count / seen)
+        return sums if every == 1 else scaled(sums, self.count / seen)
 
     def part(
         self, function: Callable[..., Sum], light: bool, arguments: Any, first: Array, every: Array
@@ -214,9 +214,8 @@ class HostSweep:
             )
 
         sampled = [i for i, s in enumerate(self._spans) if firsts[i] * block < s.stop - s.start]
-        parts = self._place.map(add_chunk, sampled)
-        sums, seen = functools.reduce(functools.partial(jax.tree.map, operator.add), parts)
-        return sums if every == 1 else _scaled(sums, self.rows / seen)
+        sums, seen = added(self._place.map(add_chunk, sampled))
+        return sums if every == 1 else scaled(sums, self.rows / seen)
 
     def map(self, function: Callable[..., Sum], *arguments: Any) -> Sum:
         def of_chunk(index: int) -> Any:
@@ -241,5 +240,9 @@ def _spans(rows: int, block: int, capacity: int) -> Sequence[slice]:
     return list(map(slice, edges, edges[1:]))
 
 
-def _scaled(sums: Sum, factor: Array) -> Sum:
+def added(parts: Iterable[Sum]) -> Sum:
+    return functools.reduce(functools.partial(jax.tree.map, operator.add), parts)
+
+
+def scaled(sums: Sum, factor: Array) -> Sum:
     return jax.tree.map(lambda value: value * factor, sums)
