@@ -3,6 +3,7 @@
 from jaxglm.families._by_name import as_family
 from jaxglm.families._categorical import Multinomial, Ordinal
 from jaxglm.families._custom import Family
+from jaxglm.families._distributions import Tails
 from jaxglm.families._exponential import (
     Binomial,
     Gamma,
@@ -38,6 +39,7 @@ __all__ = [
     "QuasiPoisson",
     "Response",
     "StudentT",
+    "Tails",
     "Tweedie",
     "Values",
     "ZeroInflated",

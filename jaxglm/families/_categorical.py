@@ -9,6 +9,7 @@ import numpy as np
 from jax.scipy.special import gammaln
 
 from jaxglm._arrays import Array, namespace
+from jaxglm.families._distributions import Tails
 from jaxglm.families._extra import Estimated
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood, Response
@@ -72,7 +73,22 @@ class _Categorical(Likelihood):
     def draw(
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
     ) -> Array:
+        if trials is not None:
+            return jax.random.multinomial(key, trials, self.mean(eta, values), dtype=eta.dtype)
         return jnp.asarray(self.codes)[jax.random.categorical(key, self.log_chances(eta, values))]
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        """In the order of `levels`. A number that is no class comes after those below it."""
+        codes, chances = np.asarray(self.codes, y.dtype), self.mean(eta, values)
+        is_class = y == codes
+        reached = jnp.where(is_class.any(), np.arange(codes.size) <= is_class.argmax(), codes < y)
+        return Tails(jnp.sum(chances * reached), jnp.sum(chances * ~reached))
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        """Each class's chance: the divisor in Pearson's statistic."""
+        return self.mean(eta, values)
 
 
 class Multinomial(_Categorical):
@@ -106,6 +122,10 @@ class Multinomial(_Categorical):
     @property
     def canonical(self) -> bool:
         return True
+
+    @property
+    def has_cdf(self) -> bool:
+        return not self.counted
 
     @property
     def responses_per_row(self) -> int:

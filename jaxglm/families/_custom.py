@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxglm._arrays import Array
+from jaxglm.families._distributions import Tails
 from jaxglm.families._functions import RowFunction, Values
 from jaxglm.families._likelihood import Likelihood
 from jaxglm.families._links import Link
@@ -29,6 +30,8 @@ class Family(Likelihood):
         deviance: `deviance(y, mu)`, the unit deviance.
         mean: `mean(mu)`, the expected response, if it is not `mu` itself.
         sample: `sample(key, mu)`, one random response.
+        cdf: `cdf(y, mu)`, the chance of `y` or less, for any real `y`. It allows quantile
+            residuals and prediction intervals.
         name: what summaries call the family.
     """
 
@@ -47,6 +50,7 @@ class Family(Likelihood):
         deviance: Callable[..., Array] | None = None,
         mean: Callable[..., Array] | None = None,
         sample: Callable[..., Array] | None = None,
+        cdf: Callable[..., Array] | None = None,
         name: str = "Custom",
     ) -> None:
         super().__init__(name, link, extra)
@@ -57,9 +61,18 @@ class Family(Likelihood):
         self._deviance = RowFunction.optional(deviance, "deviance", 1 + count)
         self._mean = RowFunction.optional(mean, "mean", count)
         self._sample = RowFunction.optional(sample, "sample", 1 + count)
+        self._cdf = RowFunction.optional(cdf, "cdf", 1 + count)
         # With several predictors, the mean and variance alone do not give the information.
         self.has_variance = variance is not None and count == 1
         self.has_deviance = deviance is not None
+
+    @property
+    def has_cdf(self) -> bool:
+        return self._cdf is not None
+
+    @property
+    def knows_variance(self) -> bool:
+        return self._variance is not None
 
     def _parameters(self, eta: Array, values: Values) -> list[Array]:
         return [link.inverse(eta[k], values) for k, link in enumerate(self.links)]
@@ -101,6 +114,16 @@ class Family(Likelihood):
         if self._sample is None:
             return super().draw(key, eta, values, trials, dispersion)
         return self._sample(key, *self._parameters(eta, values), values=values)
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        if self._cdf is None:
+            return super().tails(y, eta, values, trials, dispersion)
+        lower = self._cdf(y, *self._parameters(eta, values), values=values)
+        # A formula need not hold outside the support, where it may take the log of a negative y.
+        lower = jnp.where(jnp.isnan(lower), y > self.mean(eta, values), jnp.clip(lower, 0, 1))
+        return Tails(lower, jnp.maximum(1 - lower, jnp.finfo(lower.dtype).epsneg))
 
     def supports(self, y: Array, values: Values) -> Array:
         allowed = True if self._support is None else self._support(y, values=values) != 0

@@ -5,8 +5,17 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import log_ndtr
 
 from jaxglm._arrays import Array, namespace
+from jaxglm.families._distributions import (
+    Tails,
+    beta_tails,
+    gamma_tails,
+    normal_tails,
+    poisson_draw,
+    poisson_tails,
+)
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
 from jaxglm.families._links import POSITIVE_LINKS, UNIT_LINKS, Link
@@ -88,6 +97,11 @@ class Gaussian(Continuous):
     ) -> Array:
         return self.mean(eta, values) + jnp.sqrt(dispersion) * jax.random.normal(key, (), eta.dtype)
 
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        return normal_tails((y - self.mean(eta, values)) / jnp.sqrt(dispersion))
+
 
 class Gamma(_Positive):
     """Positive responses with a constant coefficient of variation. The default link is inverse."""
@@ -113,6 +127,11 @@ class Gamma(_Positive):
         unit = jax.random.gamma(key, 1 / dispersion, dtype=eta.dtype) * dispersion
         return self.mean(eta, values) * unit
 
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        return gamma_tails(1 / dispersion, y / self.mean(eta, values) / dispersion)
+
 
 class InverseGaussian(_Positive):
     """Positive responses with variance cubic in the mean. The default link is inverse_square."""
@@ -136,12 +155,20 @@ class InverseGaussian(_Positive):
     ) -> Array:
         return jax.random.wald(key, self.mean(eta, values) * dispersion, (), eta.dtype) / dispersion
 
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        mean, root = self.mean(eta, values), jnp.sqrt(y * dispersion)
+        reflected = jnp.exp(2 / (mean * dispersion) + log_ndtr(-(y / mean + 1) / root))
+        lower, upper = normal_tails((y / mean - 1) / root)
+        return Tails(lower + reflected, jnp.maximum(upper - reflected, 0)).where(y <= 0, 0, 1)
+
 
 class Poisson(_Exponential):
     """Counts, or rates with `weights`. The default link is the log."""
 
     canonical_link = "log"
-    unit_scale = may_count = True
+    unit_scale = may_count = weights_are_trials = True
     support_text = "zero or more"
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
@@ -174,7 +201,12 @@ class Poisson(_Exponential):
     def draw(
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
     ) -> Array:
-        return jax.random.poisson(key, self.mean(eta, values))
+        return poisson_draw(key, self.mean(eta, values) * (1 if trials is None else trials))
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        return poisson_tails(y, self.mean(eta, values) * (1 if trials is None else trials))
 
 
 class Binomial(_Exponential):
@@ -182,7 +214,7 @@ class Binomial(_Exponential):
 
     canonical_link = "logit"
     free_links = UNIT_LINKS
-    takes_trials = unit_scale = may_count = True
+    takes_trials = unit_scale = may_count = weights_are_trials = True
     support_text = "between 0 and 1, or between 0 and `trials` if those are given"
 
     def unpack(self, y: Array, trials: Array | None) -> tuple[Array, Array | None, dict]:
@@ -244,6 +276,14 @@ class Binomial(_Exponential):
             return jax.random.bernoulli(key, mean)
         return jax.random.binomial(key, trials, mean, dtype=eta.dtype)
 
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        successes, trials = jnp.floor(y), 1 if trials is None else trials
+        chances = jnp.exp(self.log_complement(eta, values)), self.mean(eta, values)
+        inside = beta_tails(trials - successes, successes + 1, *chances)
+        return inside.where(y < 0, 0, 1).where(y >= trials, 1, 0)
+
 
 class _Quasi(_Exponential):
     estimates_dispersion = True
@@ -253,6 +293,11 @@ class _Quasi(_Exponential):
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
     ) -> Array:
         raise ValueError(f"{self.name} is a quasi-family: it has no distribution to sample.")
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        raise ValueError(f"{self.name} is a quasi-family: it has no distribution function.")
 
 
 class QuasiPoisson(_Quasi, Poisson):

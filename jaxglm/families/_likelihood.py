@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, Node
+from jaxglm.families._distributions import Tails
 from jaxglm.families._extra import Estimated, declared
 from jaxglm.families._functions import RowFunction, Values
 from jaxglm.families._links import Link, as_link
@@ -27,7 +28,7 @@ class Response(NamedTuple):
 class Likelihood(Node, abc.ABC):
     """The distribution of one row's response, given K linear predictors and named values.
 
-    `loglik` and `sample` take arrays. The other methods take one row, with `eta` of shape (K,).
+    `loglik`, `sample` and `cdf` take arrays. The rest take one row, with `eta` of shape (K,).
     """
 
     _static: ClassVar[tuple[str, ...]] = ("name", "parts")
@@ -36,6 +37,8 @@ class Likelihood(Node, abc.ABC):
     """Whether `kernel` is known to be a log-likelihood as it stands, and not a multiple of one."""
     has_loglik = True
     takes_trials = False
+    weights_are_trials = False
+    """Whether a row of weight w is the mean of w counts. `draw` and `tails` take w as `trials`."""
     may_count = False
     free_links: frozenset[str] = frozenset()
     """Links under which every linear predictor gives an allowed mean."""
@@ -114,6 +117,24 @@ class Likelihood(Node, abc.ABC):
         self._check_ready(trials)
         return self.over_rows(row, eta, extra, columns, dispersion, trials)
 
+    def cdf(
+        self,
+        y: Array,
+        eta: Array,
+        *,
+        dispersion: Array = 1.0,
+        trials: Array | None = None,
+        extra: Values | None = None,
+        columns: Values | None = None,
+    ) -> Array:
+        """The chance of a response of `y` or less. The arguments are those of `loglik`."""
+
+        def row(eta: Array, values: Values, y: Array, dispersion: Array, trials: Array) -> Array:
+            return self.tails(y, eta, values, trials, dispersion).lower
+
+        self._check_ready(trials)
+        return self.over_rows(row, eta, extra, columns, y, dispersion, trials)
+
     def over_rows(
         self,
         function: Callable[..., Array],
@@ -189,6 +210,12 @@ class Likelihood(Node, abc.ABC):
     ) -> Array:
         raise ValueError(f"{self.name} cannot be sampled: it defines no `sample`.")
 
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        """With `trials`, `y` is a count, as a draw is."""
+        raise ValueError(f"{self.name} has no distribution function: it defines no `cdf`.")
+
     def supports(self, y: Array, values: Values) -> Array:
         return jnp.isfinite(y)
 
@@ -216,6 +243,15 @@ class Likelihood(Node, abc.ABC):
     def has_walls(self) -> bool:
         """Whether a linear predictor might leave the domain. If not, no barrier is compiled."""
         return any(link.built_in_name not in self.free_links for link in self.links)
+
+    @property
+    def has_cdf(self) -> bool:
+        return self.has_loglik
+
+    @property
+    def knows_variance(self) -> bool:
+        """Whether `variance` is defined. `has_variance` adds that it gives the information."""
+        return True
 
     @property
     def responses_per_row(self) -> int:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxglm._arrays import Array
+from jaxglm.families._distributions import Tails, beta_tails, poisson_draw
 from jaxglm.families._exponential import Poisson
 from jaxglm.families._extra import positive, positive_unless_given
 from jaxglm.families._functions import Values
@@ -23,6 +24,8 @@ from jaxglm.families._special import (
 
 class NegativeBinomial(Poisson):
     """Counts with variance `mean + mean^2 / theta`. `theta` is estimated unless it is given."""
+
+    weights_are_trials = False  # a mean of counts would have another theta
 
     def __init__(self, theta: Any = None, link: Link | str = "log") -> None:
         super().__init__(link)
@@ -73,9 +76,15 @@ class NegativeBinomial(Poisson):
         rate_key, count_key = jax.random.split(key)
         theta = values["theta"]
         rate = jax.random.gamma(rate_key, theta, dtype=eta.dtype) / theta
-        return jax.random.poisson(
-            count_key, self.mean(eta, values) * jnp.where(theta < jnp.inf, rate, 1)
-        )
+        return poisson_draw(count_key, self.mean(eta, values) * jnp.where(theta < jnp.inf, rate, 1))
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        mean = self.mean(eta, values)
+        theta = jnp.minimum(values["theta"], (1 + mean) * _far(mean))
+        chances = theta / (theta + mean), mean / (theta + mean)
+        return beta_tails(theta, jnp.floor(y) + 1, *chances).where(y < 0, 0, 1)
 
 
 class Beta(Likelihood):
@@ -102,6 +111,10 @@ class Beta(Likelihood):
         a, b = self._shapes(eta, values)
         return gamma(a, y) + gamma(b, 1 - y) - gamma(values["precision"], 1)
 
+    def variance(self, eta: Array, values: Values) -> Array:
+        a, b = self._shapes(eta, values)
+        return a * b / ((a + b) ** 2 * (a + b + 1))
+
     def supports(self, y: Array, values: Values) -> Array:
         return (y > 0) & (y < 1)
 
@@ -112,6 +125,11 @@ class Beta(Likelihood):
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
     ) -> Array:
         return jax.random.beta(key, *self._shapes(eta, values), dtype=eta.dtype)
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        return beta_tails(*self._shapes(eta, values), y, 1 - y)
 
 
 class StudentT(Likelihood):
@@ -139,3 +157,19 @@ class StudentT(Likelihood):
     ) -> Array:
         df = jnp.minimum(values["df"], 1e15)
         return self.mean(eta, values) + values["scale"] * jax.random.t(key, df, dtype=eta.dtype)
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        t, df = (y - self.mean(eta, values)) / values["scale"], jnp.minimum(values["df"], _far(y))
+        outside = beta_tails(df / 2, jnp.full_like(t, 0.5), df / (df + t**2), 1 / (1 + df / t**2))
+        return Tails(outside.lower / 2, 1 - outside.lower / 2).flipped(t > 0)
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        df = values["df"]
+        return jnp.where(df > 2, values["scale"] ** 2 / (1 - 2 / df), jnp.nan)
+
+
+def _far(like: Array) -> float:
+    """A shape so large that the limiting distribution is reached, as nearly as rounding allows."""
+    return float(jnp.finfo(like.dtype).eps) ** -0.5

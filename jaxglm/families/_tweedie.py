@@ -6,6 +6,7 @@ import numpy as np
 from jax.scipy.special import logsumexp
 
 from jaxglm._arrays import Array
+from jaxglm.families._distributions import Tails, gamma_tails, poisson_draw
 from jaxglm.families._exponential import Continuous, Poisson
 from jaxglm.families._functions import Values
 from jaxglm.families._links import Link
@@ -67,7 +68,7 @@ class Tweedie(Continuous):
         log_y = jnp.log(jnp.where(y == 0, 1, y))
         rate, shape = self._compound(log_y, 1 / precision)
         peak = jax.lax.stop_gradient(rate)
-        stride = jnp.maximum(1, jnp.floor(jnp.sqrt(peak / (1 + shape)) / 1.2))
+        stride = _stride(peak, shape)
         first = jnp.maximum(1, jnp.round(peak) - stride * (_TERMS // 2))
         counts = first + stride * np.arange(_TERMS, dtype=y.dtype)
         number = poisson_log_density(counts, rate, jnp.log(rate))
@@ -82,9 +83,40 @@ class Tweedie(Continuous):
             raise ValueError("Tweedie can be sampled only for a power between 1 and 2.")
         count_key, amount_key = jax.random.split(key)
         rate, shape = self._compound(self.log_mean(eta, values), dispersion)
-        count = jax.random.poisson(count_key, rate)
+        count = poisson_draw(count_key, rate)
         total = jax.random.gamma(amount_key, shape * jnp.maximum(count, 1), dtype=eta.dtype)
         return jnp.where(count == 0, 0, total * self.mean(eta, values) / (shape * rate))
+
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        """Sum over the number of amounts, as far as both its own spread and `y` reach."""
+        if not self.has_loglik:
+            raise ValueError(
+                "Tweedie has a distribution function only for a power between 1 and 2."
+            )
+        rate, shape = self._compound(self.log_mean(eta, values), dispersion)
+        x = y / self.mean(eta, values) * shape * rate
+        reach = 9 * jnp.sqrt(rate)
+        # Given y, the number of amounts peaks at a weighted geometric mean of these two.
+        peak = jnp.clip(rate * (x / shape / rate) ** (shape / (1 + shape)), 0, rate + reach + 10)
+        last = jnp.where(y > 0, jnp.maximum(rate, peak) + reach + 10, 0)
+        first = jnp.maximum(1, jnp.floor(rate - reach))
+        stride = _stride(first, shape)
+
+        def add(state: tuple[Array, Tails]) -> tuple[Array, Tails]:
+            count, (lower, upper) = state
+            chance = stride * jnp.exp(poisson_log_density(count, rate, jnp.log(rate)))
+            given = gamma_tails(shape * count, x)
+            return count + stride, Tails(lower + chance * given.lower, upper + chance * given.upper)
+
+        start = Tails(jnp.exp(-rate), jnp.where(y > 0, 0, -jnp.expm1(-rate)))
+        _, found = jax.lax.while_loop(lambda state: state[0] < last, add, (first, start))
+        return found.where(y < 0, 0, 1)
+
+
+def _stride(count: Array, shape: float) -> Array:
+    return jnp.maximum(1, jnp.floor(jnp.sqrt(count / (1 + shape)) / 1.2))
 
 
 def _box_cox(log: Array, power: float) -> Array:

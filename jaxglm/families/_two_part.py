@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from jaxglm._arrays import Array
 from jaxglm.families._by_name import as_family
+from jaxglm.families._distributions import Tails
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
 from jaxglm.families._links import UNIT_LINKS, Link
@@ -39,6 +40,18 @@ class _TwoPart(Likelihood):
     @property
     def has_walls(self) -> bool:
         return self._count.has_walls or self.links[1].built_in_name not in UNIT_LINKS
+
+    @property
+    def has_cdf(self) -> bool:
+        return self._bare.has_cdf
+
+    @property
+    def knows_variance(self) -> bool:
+        return self._bare.knows_variance
+
+    @abc.abstractmethod
+    def _count_share(self, eta: Array, values: Values) -> Array:
+        """The factor on the count family's chance of each positive count."""
 
     @abc.abstractmethod
     def _mix(self, y: Array, count: Array, eta: Array, values: Values) -> Array:
@@ -80,6 +93,20 @@ class _TwoPart(Likelihood):
         density = self._mix(y, self._count_density(y, eta, values), eta, values)
         return density * (1 if weight is None else weight)
 
+    def tails(
+        self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
+    ) -> Tails:
+        counts = self._count.tails(jnp.maximum(y, 0), eta[:1], values, trials, dispersion)
+        share = self._count_share(eta, values)
+        upper = share * counts.upper
+        lower = jnp.where(share > 1, 1 - upper, 1 - share + share * counts.lower)
+        return Tails(lower, upper).where(y < 0, 0, 1)
+
+    def variance(self, eta: Array, values: Values) -> Array:
+        count, share = self._count, self._count_share(eta, values)
+        spread = count.variance(eta[:1], values) / values.get("of trials", 1)
+        return share * (spread + (1 - share) * count.mean(eta[:1], values) ** 2)
+
     def supports(self, y: Array, values: Values) -> Array:
         share = y / values.get("of trials", 1)
         return self._count.supports(share, values) & (y == jnp.round(y))
@@ -102,8 +129,11 @@ class ZeroInflated(_TwoPart):
         structural, other = self._zero_logs(eta, values)
         return jnp.where(y == 0, jnp.logaddexp(structural, other + count), other + count)
 
+    def _count_share(self, eta: Array, values: Values) -> Array:
+        return jnp.exp(self._zero_logs(eta, values)[1])
+
     def mean(self, eta: Array, values: Values) -> Array:
-        return jnp.exp(self._zero_logs(eta, values)[1]) * self._count.mean(eta[:1], values)
+        return self._count_share(eta, values) * self._count.mean(eta[:1], values)
 
     def draw(
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
@@ -128,6 +158,9 @@ class Hurdle(_TwoPart):
         positive, zero = self._zero_logs(eta, values)
         above = self._log_above_zero(jnp.where(y == 0, 0.5, eta), values)
         return jnp.where(y == 0, zero, positive + count - above)
+
+    def _count_share(self, eta: Array, values: Values) -> Array:
+        return jnp.exp(self._zero_logs(eta, values)[0] - self._log_above_zero(eta, values))
 
     def mean(self, eta: Array, values: Values) -> Array:
         mean, above = self._count.mean(eta[:1], values), jnp.exp(self._log_above_zero(eta, values))

@@ -1,0 +1,103 @@
+"""Rows as a fit sees them, with the distribution that it gives each."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.families import Likelihood, Values
+from jaxglm.fitting import Block, Fit, Model, Place, Point, Reopened, Rows
+
+_SMALL_BLOCK, _LARGE_BLOCK = 2**8, 2**14
+
+
+class Row(NamedTuple):
+    """One row, as the methods of a family take it; or many, on the first axis."""
+
+    eta: Array
+    columns: dict[str, Array]
+    trials: Array | None
+    """How many counts the response is the mean of."""
+    dispersion: Array
+
+    @classmethod
+    def of(
+        cls,
+        fit: Fit,
+        eta: np.ndarray,
+        columns: Mapping[str, np.ndarray],
+        weights: np.ndarray | None,
+        trials: np.ndarray | None,
+    ) -> Self:
+        """Weights narrow a row's distribution where the family has a way to be narrower.
+
+        In any other family they only say how much the row counts in the fit.
+        """
+        family, dispersion = fit.family, np.full(len(eta), fit.dispersion, float)
+        trials = columns.get("of trials", trials)
+        if weights is not None and family.weights_are_trials:
+            trials = weights if trials is None else weights * trials
+        elif weights is not None and family.estimates_dispersion:
+            dispersion /= np.where(weights > 0, weights, np.nan)
+        return cls(eta.reshape(len(eta), -1), dict(columns), trials, dispersion)
+
+    @classmethod
+    def fitted(cls, reopened: Reopened) -> Self:
+        rows = reopened.rows
+        return cls.of(reopened.fit, reopened.map(_eta), rows.columns, rows.weights, rows.trials)
+
+    def take(self, chosen: Any) -> Self:
+        return jax.tree.map(lambda values: values[chosen], self)
+
+
+def _eta(rows: Rows, model: Model, point: Point) -> Array:
+    return jnp.stack(Block(rows, model, point).each.eta, axis=1)
+
+
+def observed_means(rows: Rows) -> np.ndarray:
+    """The responses on the scale of the mean, also for a mixture that keeps its own trials."""
+    trials = rows.columns.get("of trials")
+    return rows.response if trials is None else rows.y / np.maximum(trials, 1)
+
+
+def is_whole(counts: np.ndarray) -> np.ndarray:
+    """Generously, since a count may come from a rate that was printed to a few digits."""
+    return np.abs(counts - np.round(counts)) < 0.02
+
+
+def per_row(function: Callable[..., Any], fit: Fit, row: Row, *further: np.ndarray) -> Any:
+    """`function(family, free, row, *further)` for each row; `free` holds the estimated extras.
+
+    The blocks have one of two sizes, so that other numbers of rows compile nothing.
+    """
+    count, place = len(row.eta), Place.of(None)
+    size = _SMALL_BLOCK if count < _LARGE_BLOCK else _LARGE_BLOCK
+    family = fit.family.with_extra(place.cast)
+    free = place.cast(fit.estimates.finite[fit.layout.coef_count :])
+
+    def of_block(start: int) -> Any:
+        at = slice(start, start + size)
+        block = jax.tree.map(lambda x: _filled(x[at], size), (row, *further))
+        found = _vectorised(function, family, free, block)
+        return jax.tree.map(lambda values: np.asarray(values)[: count - start], found)
+
+    with place.scope():
+        blocks = list(place.map(of_block, range(0, max(count, 1), size)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *blocks)
+
+
+def values_of(family: Likelihood, free: Array, row: Row) -> Values:
+    return family.values(free) | row.columns
+
+
+def _filled(values: np.ndarray, size: int) -> np.ndarray:
+    return values if len(values) == size else np.resize(values, (size, *values.shape[1:]))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _vectorised(function: Callable[..., Any], family: Likelihood, free: Array, block: Any) -> Any:
+    return jax.vmap(functools.partial(function, family, free))(*block)
