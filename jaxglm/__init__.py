@@ -40,7 +40,9 @@ from jaxglm.fitting import (
 )
 
 if TYPE_CHECKING:
+    from jaxglm.analysis import adjust_p, lr_test, score_test
     from jaxglm.models import Model, glm, hazard, loglinear
+    from jaxglm.models._testing import compare
 
 __all__ = [
     "Beta",
@@ -66,18 +68,22 @@ __all__ = [
     "StudentT",
     "Tweedie",
     "ZeroInflated",
+    "adjust_p",
     "aranda_ordaz_link",
     "batched",
     "between",
     "box_cox_link",
+    "compare",
     "fit",
     "fit_many",
     "glm",
     "hazard",
     "loglinear",
+    "lr_test",
     "positive",
     "power_link",
     "real",
+    "score_test",
 ]
 
 

@@ -22,6 +22,7 @@ from jaxglm.fitting._result import Contrast, Fit, Test
 from jaxglm.fitting._robust import hat_matrices, row_terms
 from jaxglm.fitting._solution import Notes
 from jaxglm.fitting._status import Cause, ConvergenceError, FitWarning, Status
+from jaxglm.fitting._subspace import Refit, Refitter, Subspace
 from jaxglm.fitting._sums import Block, Point, expected_sums, observed_sums, total_sums
 from jaxglm.fitting._sweep import WholeSweep
 from jaxglm.fitting._tails import wald_p
@@ -52,11 +53,14 @@ __all__ = [
     "Place",
     "Point",
     "Problem",
+    "Refit",
+    "Refitter",
     "Reopened",
     "Ridge",
     "Rows",
     "Source",
     "Status",
+    "Subspace",
     "Test",
     "WholeSweep",
     "as_designs",

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.families import Likelihood
+from jaxglm.fitting._delta import linearised
 from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._predict import predict
 from jaxglm.fitting._problem import Layout
@@ -110,19 +111,25 @@ class Fit:
         return predict(self, X, scale, offset, exposure, columns)
 
     @_quietly
-    def contrast(self, L: Array) -> Contrast:
-        """Estimate and test `L @ coef`, for a vector or for each row of a matrix."""
-        estimate, cov, defined = self._linear(L, "L")
+    def contrast(self, L: Array | Callable[[Array], Array]) -> Contrast:
+        """Estimate and test `L @ coef`, for a vector or for each row of a matrix.
+
+        If `L` is a JAX function of one fit's `coef`, it is `L(coef)`, by the delta method.
+        """
+        estimate, cov, defined, single = self._combined(L, "L")
         xp = namespace(estimate)
         se = self.estimates.se(xp.diagonal(cov, axis1=-2, axis2=-1), defined)
         statistic, log_p = self._wald(estimate, se)
         found = Contrast(estimate, se, statistic, xp.exp(log_p))
-        return jax.tree.map(lambda column: column[..., 0][()], found) if np.ndim(L) == 1 else found
+        return jax.tree.map(lambda column: column[..., 0][()], found) if single else found
 
     @_quietly
-    def wald_test(self, R: Array, r: Array = 0) -> Test:
-        """Test `R @ coef = r` jointly. Redundant rows count once; contradictory ones give NaN."""
-        estimate, cov, defined = self._linear(R, "R")
+    def wald_test(self, R: Array | Callable[[Array], Array], r: Array = 0) -> Test:
+        """Test `R @ coef = r` jointly. Redundant rows count once; contradictory ones give NaN.
+
+        If `R` is a JAX function of one fit's `coef`, it is `R(coef) = r`, by the delta method.
+        """
+        estimate, cov, defined, _ = self._combined(R, "R")
         xp = namespace(estimate, r)
         if np.shape(r)[-1:] not in ((), estimate.shape[-1:]):
             raise ValueError(
@@ -139,6 +146,10 @@ class Fit:
         solved = xp.sum(inverse * z[..., None, :], axis=-1)
         left = z - xp.sum(correlation * solved[..., None, :], axis=-1)
         usable &= xp.sum(left**2, axis=-1) <= eps**0.25 * xp.sum(z**2, axis=-1)
+        # A two-way clustered covariance need not be definite.
+        usable &= xp.linalg.eigvalsh(xp.where(usable[..., None, None], correlation, 0))[..., 0] > -(
+            eps**0.5
+        )
         statistic = xp.where(usable, xp.sum(z * solved, axis=-1), xp.nan)[()]
         return Test(statistic, df, wald_p(statistic, df, self.t_df)[()])
 
@@ -157,6 +168,23 @@ class Fit:
         statistic = xp.where(missing, 1, estimate) / xp.where(missing, 1, se)
         log_p = two_sided_log_p(statistic, None if df is None else df[..., None])
         return xp.where(missing, xp.nan, statistic), xp.where(missing, xp.nan, log_p)
+
+    def _combined(self, given: Any, name: str) -> tuple[Array, Array, Array, bool]:
+        """As `_linear`, also for a function; and whether it gives a number, not a vector."""
+        if not callable(given):
+            return *self._linear(given, name), np.ndim(given) == 1
+        value, slopes = linearised(given, self.estimates, self.layout)
+        if single := value.ndim == np.ndim(self.status):
+            value, slopes = value[..., None], slopes[..., None, :]
+        xp, usable = namespace(value), namespace(value).isfinite(self.layout.flatten(self.coef))
+        smooth = xp.isfinite(slopes)
+        defined = xp.all(smooth & ((slopes == 0) | usable[..., None, :]), axis=-1)
+        # Far out along a separating direction a slope may round to zero.
+        defined &= xp.isfinite(value) & (
+            xp.any(slopes != 0, axis=-1) | xp.all(usable, axis=-1)[..., None]
+        )
+        cov = self._linear(xp.where(smooth, slopes, 0), name)[1]
+        return xp.where(defined, value, xp.nan), cov, defined, single
 
     def _linear(self, matrix: Array, name: str) -> tuple[Array, Array, Array]:
         """The estimates of `matrix @ coef`, their covariance, and which of them are estimable."""

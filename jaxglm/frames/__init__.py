@@ -4,6 +4,7 @@ from ._constraints import Constraints, parse_constraints
 from ._dataset import Dataset, Labels, build
 from ._design import Part
 from ._encoding import Encoded, Encoding
+from ._margins import sum_coding, term_variables
 from ._table import Grouping, Table
 
 __all__ = [
@@ -17,4 +18,6 @@ __all__ = [
     "Table",
     "build",
     "parse_constraints",
+    "sum_coding",
+    "term_variables",
 ]

@@ -19,6 +19,7 @@ from jaxglm.fitting import (
     fit_named,
 )
 from jaxglm.frames import parse_constraints
+from jaxglm.models._coefficients import Coefficients
 from jaxglm.models._prediction import NewRows
 from jaxglm.models._sample import Rowless, Sample
 from jaxglm.models._tables import wald_table
@@ -129,11 +130,12 @@ class Fitted:
     def contrast(
         self, L: str | Any, level: float = 0.95, exponentiate: bool = False
     ) -> pd.DataFrame:
-        """The columns of `table` for linear combinations: text such as "a - b, c", or a matrix."""
+        """The columns of `table` for text such as "a - b, c", a matrix, or a JAX function."""
         matrix, values, labels = self._constraints(L)
         if np.any(values != 0):
             raise ValueError("A contrast has no constant; to test one, use `wald_test`.")
-        return wald_table(self.fit, self.fit.contrast(matrix), labels, level, exponentiate)
+        found = Contrast(*np.atleast_1d(*self.fit.contrast(matrix)))
+        return wald_table(self.fit, found, labels, level, exponentiate)
 
     def _new_rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
         return NewRows.of_data(
@@ -155,7 +157,10 @@ class Fitted:
         rank = self.nobs * family.responses_per_row - self.df_resid
         return rank + spread + family.estimates_dispersion
 
-    def _constraints(self, given: str | Any) -> tuple[np.ndarray, np.ndarray, Any]:
+    def _constraints(self, given: str | Any) -> tuple[Any, np.ndarray, Any]:
+        if callable(given):
+            flatten, index = self.fit.layout.flatten, self._index
+            return lambda coef: given(Coefficients(flatten(coef), index)), np.zeros(1), None
         if isinstance(given, str):
             return parse_constraints(given, self._sample.flat_names(self.fit.family))
         matrix = np.atleast_2d(given)

@@ -1,29 +1,131 @@
 """The tests and intervals of a model."""
 
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from jaxglm.fitting import (
-    Test,
-)
+from jaxglm.analysis import lr_test
+from jaxglm.analysis._nested import Kind, NestedTests
+from jaxglm.analysis._profile import profile_limits
+from jaxglm.fitting import Refitter, Reopened, Status, Subspace, Test
+from jaxglm.models._anova import anova_table
 from jaxglm.models._fitted import Fitted
+from jaxglm.models._nesting import subspace_of
+from jaxglm.models._tables import critical_value
 
 
 class Testing(Fitted):
-    def confint(self, level: float = 0.95, method: Literal["wald"] = "wald") -> pd.DataFrame:
-        if method != "wald":
-            raise ValueError(f"`method` must be 'wald', not {method!r}.")
-        return self.table(level)[["lower", "upper"]]
+    def confint(
+        self,
+        level: float = 0.95,
+        method: Literal["wald", "profile"] = "wald",
+        *,
+        names: str | Sequence[Any] | None = None,
+    ) -> pd.DataFrame:
+        """Lower and upper limits for each coefficient, or for those in `names`.
 
-    def wald_test(self, hypothesis: str | Any, r: Any = 0) -> Test:
-        """Test constraints jointly: text such as "a = b, c = 0", or `hypothesis @ coef = r`."""
+        "profile" gives the values that a likelihood-ratio test would just reject. Such an interval
+        need not be symmetric, and is one-sided for a coefficient that is infinite.
+        """
+        if method not in ("wald", "profile"):
+            raise ValueError(f"`method` must be 'wald' or 'profile', not {method!r}.")
+        positions = pd.Series(range(len(self._index)), self._index)
+        if names is not None:
+            positions = positions.loc[[names] if isinstance(names, str) else list(names)]
+        if method == "wald":
+            return self.table(level)[["lower", "upper"]].iloc[positions]
+        critical, refitter = critical_value(self.fit, level), self._refitter("method='wald'")
+        limits = [profile_limits(refitter, index, critical) for index in positions]
+        return pd.DataFrame(limits, positions.index, ["lower", "upper"])
+
+    def wald_test(self, hypothesis: str | Callable[..., Any] | Any, r: Any = 0) -> Test:
+        """Test constraints jointly: text such as "a = b, c = 0", or `hypothesis @ coef = r`.
+
+        `hypothesis` may also be a JAX function, such as `lambda b: b["a"] / b["b"]`. Whether its
+        value is `r` is then tested by the delta method.
+        """
         matrix, values, _ = self._constraints(hypothesis)
         test = self.fit.wald_test(matrix, values + r if isinstance(hypothesis, str) else r)
         if np.isnan(test.statistic):
             raise ValueError(
                 "This hypothesis cannot be tested: it contradicts itself, or it involves a "
                 "coefficient that is aliased, infinite or otherwise without a standard error."
+                + " Or the clusters are too few for it."
+                * bool(self._sample.cluster_counts)
             )
         return Test(float(test.statistic), int(test.df), float(test.p))
+
+    def anova(self, type: Literal[1, 2, 3] = 2, test: Kind | None = None) -> pd.DataFrame:
+        """`statistic`, `df` and `p` for each term; for a Gaussian model also its sum of squares.
+
+        Args:
+            type: 1 tests each term after those before it, 2 after all that do not contain it,
+                and 3 after all others, as if the factors had sum-to-zero contrasts.
+            test: "lr", "wald", "score" or "F". The default is "lr", or "wald" if the covariance
+                is robust.
+        """
+        return anova_table(self.fit, self._sample, type, self._tests(test))
+
+    @property
+    def _robust(self) -> bool:
+        return self._sample.options.cov not in ("model", None) or bool(self._sample.cluster_counts)
+
+    def _tests(self, kind: Kind | None) -> NestedTests:
+        tests = NestedTests(self.fit, kind, self._robust, lambda: self._refitter("test='wald'"))
+        if tests.by_wald and not self.fit.estimates.has_cov:
+            raise ValueError("A Wald test needs standard errors, and this model has none.")
+        return tests
+
+    def _refitter(self, instead: str) -> Refitter:
+        self._require_likelihood(instead)
+        sample = self._sample
+        return Refitter(
+            Reopened(self.fit, sample.X, sample.y, sample.options._replace(cov="model"))
+        )
+
+    def _require_likelihood(self, instead: str) -> None:
+        if self._robust:
+            raise ValueError(
+                "This model has a robust covariance, and a result from the likelihood itself "
+                f"would ignore that. Use {instead} or `bootstrap`, or fit with cov='model'."
+            )
+        if (penalty := self._sample.options.penalty) is not None:
+            raise ValueError(
+                f"Under the penalty {penalty} a likelihood ratio or score has no chi-square "
+                "distribution. Fit without it, or use `bootstrap`."
+            )
+        if self.status == Status.NOT_CONVERGED:
+            raise ValueError("The fit did not converge, so it has no maximum to test against.")
+
+
+def compare(smaller: Testing, larger: Testing, test: Kind | None = None) -> Test:
+    """Test a model against a larger one that contains it, and that has the same rows.
+
+    The terms need not have the same names: a line is nested in a spline, and an offset in a
+    model that estimates its coefficient. The dispersion and covariance are those of `larger`.
+
+    Args:
+        test: "lr", "wald", "score" or "F". The default is "lr", or "wald" if the covariance of
+            `larger` is robust.
+
+    Raises:
+        ValueError: if the models are not nested, or were fitted to different rows.
+    """
+    if not (isinstance(smaller, Testing) and isinstance(larger, Testing)):
+        raise TypeError("`compare` takes two models. For the results of `fit`, use `lr_test`.")
+    tests, space = larger._tests(test), subspace_of(smaller, larger)
+    frees_extra = len(larger.fit.family.estimated) > len(smaller.fit.family.estimated)
+    if not frees_extra and not np.any(space.held & ~larger.fit.estimates.aliased):
+        raise ValueError("The two models are the same but for their coding: nothing is tested.")
+    if tests.by_wald or tests.kind == "score":
+        if frees_extra:
+            raise ValueError("Only test='lr' compares models that differ in what `extra` they fit.")
+        return tests(space, Subspace.holding(larger.fit.layout.size, []))
+    for model in (larger, smaller):
+        model._require_likelihood("test='wald'")
+    statistic, df, p = lr_test(smaller.fit, larger.fit)
+    if tests.kind == "F":
+        return tests.referred(statistic, int(df))
+    return Test(float(statistic), int(df), float(p))

@@ -1,0 +1,58 @@
+"""Confidence limits at which the profile likelihood has fallen by the critical amount."""
+
+import functools
+import itertools
+
+import numpy as np
+from scipy import optimize
+
+from jaxglm.fitting import Refitter, Subspace
+
+_STEPS = 4.0 ** np.arange(13)
+_FURTHEST_OUT = 6
+"""A profile that has not fallen after this many of the steps has no limit on that side."""
+_OUTSIDE_DOMAIN = 1e3
+"""Stands for the infinite root of the deviance at a value that the family does not allow."""
+
+
+def profile_limits(refitter: Refitter, index: int, critical: float) -> tuple[float, float]:
+    """For coefficient `index`. `critical` is on the scale of z."""
+    fit = refitter.fit
+    estimate, se = (fit.layout.flatten(values)[index] for values in (fit.coef, fit.se))
+    if fit.estimates.aliased[index] or np.isnan(critical * fit.dispersion):
+        return np.nan, np.nan
+    if np.isnan(estimate):  # it could as well diverge to either side
+        return -np.inf, np.inf
+    if fit.dispersion == 0:
+        return estimate, estimate
+    # The first step is to the Wald limit, or else moves a linear predictor by about 1.
+    unit = critical * se if se > 0 else 1 / refitter.spreads[index]
+    lower, upper = (_limit(refitter, index, critical, estimate, side * unit) for side in (-1, 1))
+    return lower, upper
+
+
+def _limit(refitter: Refitter, index: int, critical: float, estimate: float, step: float) -> float:
+    fit, last = refitter.fit, refitter.whole
+
+    @functools.cache
+    def excess(value: float) -> float:
+        """The root of the deviance is nearly linear in the value, which the search exploits."""
+        nonlocal last
+        if value == estimate:
+            return -critical
+        last = refitter.maximum(Subspace.holding(fit.layout.size, index, value), last)
+        change = 2 * max(refitter.whole.merit - last.merit, 0) / fit.dispersion
+        return min(np.sqrt(change), _OUTSIDE_DOMAIN * critical) - critical
+
+    begin = estimate
+    if np.isinf(estimate):
+        if estimate * step > 0:
+            return estimate
+        begin = 0.0
+    # A little beyond the Wald limit, so that one refit usually brackets the root.
+    inside = excess(begin) < 0
+    steps = 1.1 * step * (_STEPS[:_FURTHEST_OUT] if inside else -_STEPS)
+    for before, value in itertools.pairwise([begin, *(begin + steps)]):
+        if (excess(value) < 0) != inside:
+            return optimize.brentq(excess, before, value, xtol=1e-8 * abs(step))
+    return np.copysign(np.inf, step) if inside else np.nan

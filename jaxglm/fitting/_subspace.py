@@ -1,0 +1,202 @@
+"""The maximum of a fit's likelihood under linear constraints, by the sweeps that it compiled."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.fitting._objective import limits
+from jaxglm.fitting._problem import Model
+from jaxglm.fitting._reopened import Reopened
+from jaxglm.fitting._solution import Notes
+from jaxglm.fitting._start import Start, start
+from jaxglm.fitting._status import Cause, ConvergenceError, Status
+from jaxglm.fitting._sums import Point, expected_sums, observed_sums
+from jaxglm.fitting._survey import Survey, survey
+from jaxglm.fitting._sweep import Sum, Sweep
+from jaxglm.fitting._thorough import solve_thoroughly
+from jaxglm.solver import Evaluation, Optimum, invert, maximise
+
+_TOL = np.float64(1e-5)
+"""In standard errors. The merit, which is what a refit is for, errs by less than its square."""
+
+
+class Subspace(NamedTuple):
+    """The parameters `origin + axes @ g`.
+
+    A parameter that is held has a column of zeros, so that every subspace has the same shape. Its
+    row says how it follows from the others.
+    """
+
+    origin: Array
+    axes: Array
+
+    @classmethod
+    def holding(cls, size: int, held: Any, value: float = 0.0) -> Self:
+        mask = np.isin(np.arange(size), held)
+        return cls(np.where(mask, value, 0.0), np.diag(1.0 - mask))
+
+    @property
+    def held(self) -> Array:
+        return ~self.axes.any(axis=0)
+
+    def at(self, g: Array) -> Array:
+        return self.origin + self.axes @ g
+
+
+class Refit(NamedTuple):
+    params: Array
+    merit: float
+    """The supremum; minus infinity if no point was found that the family allows."""
+    status: Status
+    near: tuple[Array, Evaluation] | None = None
+    """An evaluation close by, from which to predict the maximum in a neighbouring subspace."""
+
+
+class _Within(NamedTuple):
+    """A sweep whose parameters are the coordinates of a subspace."""
+
+    sweep: Sweep
+    space: Subspace
+
+    @property
+    def rows(self) -> int:
+        return self.sweep.rows
+
+    def add(self, function: Callable[..., Sum], *arguments: Any, **how: Any) -> Sum:
+        model, point = arguments
+        basis = None if point.basis is None else self.space.axes @ point.basis
+        point = point._replace(params=self.space.at(point.params), basis=basis)
+        return self.sweep.add(function, model, point, **how)
+
+
+class Refitter:
+    """Subspaces are stated in the user's parameters, and results are in the solver's."""
+
+    def __init__(self, reopened: Reopened) -> None:
+        self.reopened, self.fit = reopened, reopened.fit
+        here = reopened.evaluate(reopened.params)
+        self.whole = Refit(reopened.params, here.merit, self.fit.status, (reopened.params, here))
+
+    def maximum(self, space: Subspace, near: Refit | None = None) -> Refit:
+        if not space.held.any():
+            return self.whole
+        space = _centred(space, self.reopened.problem.model)
+        with self.reopened.place.scope():
+            guess = self._predicted(space, *((near and near.near) or self.whole.near))  # type: ignore[misc]
+            return self._quickly(space, guess) or self._thoroughly(space, guess)
+
+    @functools.cached_property
+    def spreads(self) -> Array:
+        """The root mean square of each centred column."""
+        sums = self.reopened.add(observed_sums)
+        return np.sqrt(sums.squares / sums.yardsticks.weight)
+
+    def rank(self, space: Subspace) -> int:
+        """Holding one column may free another that was aliased with it."""
+        if not self.fit.estimates.aliased.any():
+            return int(np.sum(~space.held))
+        return int(np.sum(~self._survey(_centred(space, self.reopened.problem.model)).aliased))
+
+    def score_statistic(self, null: Refit, space: Subspace) -> float:
+        """At dispersion 1, for moving from `null` into `space`. NaN where it is not defined."""
+        problem, space = self.reopened.problem, _centred(space, self.reopened.problem.model)
+        if null.status == Status.BOUNDARY and self.fit.family.has_walls:
+            return np.nan
+        point = Point(null.params, space.axes @ self._survey(space).basis)
+        kind = expected_sums if problem.choices.expected else observed_sums
+        with self.reopened.place.scope():
+            sums = self.reopened.sweep.add(kind, problem.model, point)
+            diagonal = np.abs(np.diag(sums.information))
+            scale = np.where(diagonal > 0, diagonal, 1) ** -0.5
+            # The ridge settles the directions that are held, aliased or at infinity.
+            information = sums.information * np.outer(scale, scale) + 1e-12 * np.eye(scale.size)
+            return float((scale * sums.score) @ invert(information) @ (scale * sums.score))
+
+    def _projected(self, space: Subspace, found: Evaluation) -> Evaluation:
+        idle = space.held | self.fit.estimates.aliased
+        axes = space.axes * ~idle
+        reference = found.reference @ axes**2 + idle
+        # Along a separating direction nothing is left to gain, and there is no curvature.
+        ridge = idle + 1e-12 * reference * (self.fit.status == Status.SEPARATED)
+        information = axes.T @ found.information @ axes + np.diag(ridge)
+        return found._replace(
+            score=found.score @ axes, information=information, reference=reference
+        )
+
+    def _predicted(self, space: Subspace, params: Array, near: Evaluation) -> Array:
+        """The maximum of the quadratic that `near` describes."""
+        there = near._replace(score=near.score + near.information @ (params - space.at(params)))
+        found = self._projected(space, there)
+        return params + np.nan_to_num(invert(found.information) @ found.score)
+
+    def _quickly(self, space: Subspace, guess: Array) -> Refit | None:
+        bounds = limits(self.reopened.problem._replace(tol=_TOL))
+        if self.fit.status == Status.SEPARATED and self.fit.family.canonical:
+            # The likelihood is concave, so a flat tail is no trap.
+            bounds = bounds._replace(inflation=np.float64(np.inf), evaluations=np.int32(12))
+        elif self.fit.status != Status.CONVERGED:
+            return None
+        if self._frees_aliased(space):
+            return None
+        seen = []
+
+        def evaluate(g: Array) -> Evaluation:
+            seen[:] = space.at(g), self.reopened.evaluate(space.at(g))
+            return self._projected(space, seen[1])
+
+        found = maximise(evaluate, guess, bounds)
+        if not found.converged:
+            return None
+        merit = found.point.merit + found.decrement / 2
+        return Refit(space.at(found.params), merit, self.fit.status, (seen[0], seen[1]))
+
+    def _frees_aliased(self, space: Subspace) -> bool:
+        aliased = self.fit.estimates.aliased
+        return bool(aliased.any() and np.any(aliased & ~self._survey(space).aliased))
+
+    def _thoroughly(self, space: Subspace, guess: Array) -> Refit:
+        problem = self.reopened.problem
+        # The route seeks a start among constant predictors, so leave it the least to undo.
+        surveyed = self._survey(space)
+        along = surveyed.basis @ surveyed.last
+        shifted = Subspace(space.at(-along), space.axes)
+        optimum = solve_thoroughly(
+            _Within(self.reopened.sweep, shifted),
+            problem._replace(choices=dataclasses.replace(problem.choices, expected=False)),
+            self._start,
+            Optimum(guess + along, (), None, self._blank_notes),
+        )
+        params, status = shifted.at(optimum.params), Status(int(optimum.notes.status))
+        if optimum.notes.cause == Cause.NO_START:
+            return Refit(params, -np.inf, status)
+        # Parameters that the data leave open do no harm, since only the merit is wanted.
+        if optimum.notes.cause not in (Cause.NONE, Cause.NOT_IDENTIFIED):
+            raise ConvergenceError(
+                "No maximum was found for a refit with some coefficients held. The Wald test "
+                "and interval need no refit."
+            )
+        return Refit(params, self.reopened.evaluate(params).merit, status)
+
+    def _survey(self, space: Subspace) -> Survey:
+        point = Point(np.zeros_like(space.origin), barrier=self._blank_notes.barrier)
+        with self.reopened.place.scope():
+            return survey(_Within(self.reopened.sweep, space), self.reopened.problem, point)
+
+    @functools.cached_property
+    def _start(self) -> Start:
+        with self.reopened.place.scope():
+            return start(self.reopened.sweep, self.reopened.problem, 1)
+
+    @property
+    def _blank_notes(self) -> Notes:
+        return Notes.ordinary(self.whole.params, np.False_, np.int32(0), self._start.typical)
+
+
+def _centred(space: Subspace, model: Model) -> Subspace:
+    """The same set in the solver's parameters, with axes that are centred where it allows."""
+    axes = space.axes @ model.uncentred(np.eye(space.origin.size)) * ~space.held
+    return Subspace(model.uncentred(space.origin, back=True), model.uncentred(axes, back=True))

@@ -1,0 +1,36 @@
+"""A model's coefficients, as a user's JAX function sees them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from jaxglm._arrays import Array
+
+
+class Coefficients:
+    """A JAX vector that takes names as `Model.coef` does, and positions. `b[:]` is all of it."""
+
+    def __init__(self, values: Array, index: pd.Index) -> None:
+        self._values, self._index = values, index
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, int) and not -len(self) <= key < len(self):
+            raise IndexError(f"There is no coefficient {key}: the model has {len(self)}.")
+        if not isinstance(key, str | tuple):
+            return self._values[key]
+        if key not in self._index:
+            raise KeyError(f"There is no coefficient {key!r}, only {list(self._index)}.")
+        found = pd.Series(range(len(self)), self._index)[key]
+        if isinstance(found, pd.Series):
+            return Coefficients(self._values[found.to_numpy()], found.index)
+        return self._values[found]
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self._values)
+
+    def __jax_array__(self) -> Array:
+        return self._values
