@@ -10,8 +10,17 @@ from jaxglm.fitting._fit import fit, fit_named, fit_source
 from jaxglm.fitting._inputs import as_designs, as_numbers, gather, problem_of, rows_of
 from jaxglm.fitting._many import batched, fit_many
 from jaxglm.fitting._objective import limits
-from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
-from jaxglm.fitting._penalties import Penalty, Ridge
+from jaxglm.fitting._options import (
+    MAX_ITER,
+    MODEL_COV,
+    PER_ROW,
+    Cov,
+    Information,
+    Method,
+    OnFailure,
+    Options,
+)
+from jaxglm.fitting._penalties import ElasticNet, Firth, Lasso, Penalty, Ridge
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._predict import confidence_limits
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
@@ -30,6 +39,7 @@ from jaxglm.fitting._tails import wald_p
 __all__ = [
     "BLOCK_VALUES",
     "MAX_ITER",
+    "MODEL_COV",
     "PER_ROW",
     "Block",
     "Cause",
@@ -37,10 +47,13 @@ __all__ = [
     "Contrast",
     "ConvergenceError",
     "Cov",
+    "ElasticNet",
     "Estimates",
+    "Firth",
     "Fit",
     "FitWarning",
     "Information",
+    "Lasso",
     "Layout",
     "Method",
     "Model",

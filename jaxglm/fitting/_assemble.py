@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxglm._arrays import Array, namespace
 from jaxglm.families import Likelihood
 from jaxglm.fitting._estimates import Estimates
+from jaxglm.fitting._lasso import at_zero
 from jaxglm.fitting._place import compiled
 from jaxglm.fitting._problem import Layout, Problem
 from jaxglm.fitting._result import Fit
@@ -13,20 +14,20 @@ from jaxglm.fitting._robust import sandwich
 from jaxglm.fitting._solution import code
 from jaxglm.fitting._status import Cause, Status
 from jaxglm.fitting._sweep import Sweep
-from jaxglm.solver import Optimum
+from jaxglm.solver import LowRank, Optimum, trace_of_product
 
 
 def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
     """The fit, and the `Cause` if it failed."""
     xp, model, choices = namespace(optimum), problem.model, problem.choices
     family, layout, notes, totals = model.family, model.layout, optimum.notes, optimum.values
-    inverse = optimum.inverses[-1]
+    params = optimum.params
+    inverse = LowRank(xp.zeros_like(params)) if choices.matrix_free else optimum.inverses[-1]
 
-    rank = xp.sum(layout.is_coef & ~notes.aliased, dtype=inverse.dtype)
-    if problem.penalty is not None:
-        rank -= xp.sum(
-            inverse * xp.nan_to_num(problem.penalty)
-        )  # the effective number of coefficients
+    rank = xp.sum(layout.is_coef & ~notes.aliased & ~at_zero(problem, params), dtype=params.dtype)
+    if problem.penalty is not None:  # count the effective number of coefficients
+        rank -= trace_of_product(inverse, jax.tree.map(xp.nan_to_num, problem.penalty))
+        rank = xp.full_like(rank, xp.nan) if choices.matrix_free else rank
     rank += sum(p.size for name, p in family.estimated.items() if family.shapes_mean(name))
     df_resid = totals.nobs * family.responses_per_row - rank
     repeated = "freq_weights" in layout.options
@@ -41,11 +42,11 @@ def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Arr
             has_dispersion, df_resid, 1
         )
 
-    cov, has_cov = dispersion * inverse, has_dispersion & (status < Status.NOT_CONVERGED)
+    cov, has_cov = inverse * dispersion, has_dispersion & (status < Status.NOT_CONVERGED)
     if choices.robust:
         cov = sandwich(sweep, problem, optimum, rank)
-        has_cov &= (df_resid > 0) & xp.all(xp.isfinite(cov))
-        cov = xp.where(has_cov, cov, 0)
+        has_cov &= (df_resid > 0) & xp.all(xp.isfinite(cov.diagonal()))
+        cov = jax.tree.map(lambda part: xp.where(has_cov, part, 0), cov)
 
     estimates = Estimates(
         finite=model.uncentred(optimum.params),
@@ -85,7 +86,7 @@ def read_off(
     loose = estimates.undetermined
     params, finite = estimates.read(estimates.finite, estimates.direction, loose, xp.abs(loose))
     params = xp.where(estimates.aliased | estimates.unsigned, xp.nan, params)
-    se = estimates.se(xp.diag(estimates.cov), finite & ~estimates.aliased & ~pinned)
+    se = estimates.se(estimates.cov.diagonal(), finite & ~estimates.aliased & ~pinned)
     extra, extra_se = family.fixed, jax.tree.map(xp.zeros_like, family.fixed)
     if family.estimated:
         found, found_se = _constrained(family, params[count:], se[count:])

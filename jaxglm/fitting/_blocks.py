@@ -69,6 +69,8 @@ class Source(NamedTuple):
         arrays = [leaf for leaf in jax.tree.leaves(whole, _is_list) if np.ndim(leaf)]
         if options.cluster is not None or namespace(family, *options) is not np:
             return None
+        if not isinstance(options.method, str):
+            return None
         if np.ndim(y) == 0 or namespace(y) is not np or any(len(a) != len(X) for a in arrays):
             return None
 

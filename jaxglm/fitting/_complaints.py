@@ -34,7 +34,11 @@ _CAUSES = {
     ),
     Cause.NOT_IDENTIFIED: (
         "the likelihood is flat in some direction, so the data do not determine every parameter. "
-        "An `extra` parameter may duplicate a term, or the likelihood may have no curvature."
+        "A column or an `extra` parameter may duplicate a term, or there may be no curvature."
+    ),
+    Cause.OPTIMISER: (
+        "the optimiser did not meet the convergence check. Raise `max_iter`, use optax.lbfgs(), "
+        "or add a Ridge penalty, without which a wide design often has no finite maximum."
     ),
     Cause.STALLED: (
         "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
@@ -101,7 +105,7 @@ def limit_note(fit: Fit, names: Names) -> str | None:
         return (
             f"Separation: some responses are predicted perfectly, so {listed} cannot be estimated "
             "finitely. The other results are their limits. For finite estimates, merge or drop "
-            "those terms, or add penalty=Ridge(strength)."
+            "those terms, or add penalty=Firth() or Ridge(strength)."
         )
     subject = f"for {listed}" if terms else "as some fitted means lie on it"
     return (
@@ -116,7 +120,7 @@ def _is_custom(family: Likelihood) -> bool:
 
 def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
     if inputs.penalty is not None and not inputs.penalty.valid:
-        return "The ridge strength must be finite and not negative; a matrix, semidefinite."
+        return inputs.penalty.rule
     if not rows.active.any():
         return "Every row has weight zero, so there is nothing to fit."
     return (

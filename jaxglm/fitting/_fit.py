@@ -15,7 +15,15 @@ from jaxglm.fitting._batched import batches
 from jaxglm.fitting._blocks import Source
 from jaxglm.fitting._complaints import Names, complain
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
-from jaxglm.fitting._options import MAX_ITER, Cov, Information, Method, OnFailure, Options
+from jaxglm.fitting._options import (
+    MAX_ITER,
+    MODEL_COV,
+    Cov,
+    Information,
+    Method,
+    OnFailure,
+    Options,
+)
 from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Problem
@@ -40,7 +48,7 @@ def fit(
     exposure: Array | None = None,
     columns: Mapping[str, Array] | None = None,
     penalty: Penalty | None = None,
-    cov: Cov = "model",
+    cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
     method: Method = "newton",
@@ -74,7 +82,8 @@ def fit(
         information: "expected" or "observed", for the covariance. The default is expected for the
             exponential dispersion families and the negative binomial, and else observed.
         method: "newton", "fisher" for Fisher scoring, or an optax optimiser for a design too wide
-            for a square matrix. All reach the same maximum.
+            for a square matrix. All reach the same maximum. With an optimiser there are standard
+            errors only if `cov` or `information` is given.
         start: the coefficients to start from, or a dict with them under "coef" and with starts
             for `extra` under their names.
         tol: the length of the last step, in standard errors. The default is 1e-7 in float64 and
@@ -142,6 +151,9 @@ def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
     """The fit and the `Cause` of any failure, by the driver that suits the place."""
     if not place.on_host:
         return fit_on_device(inputs, place.dtype)
+    if inputs.choices.optimiser is not None:
+        views = jax.tree.map(lambda leaf: np.asarray(leaf).view(), inputs)  # see `Place.cast`
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[()], fit_on_device(views, place.dtype))
     rows = rows_of(inputs, place)
     # On a few rows, Python's loop would take longer than the sweeps: try one program first.
     if not inputs.clusters and (window := WindowSweep.if_small(rows, place.dtype)):

@@ -21,6 +21,7 @@ from jaxglm.fitting._options import PER_ROW, Options
 from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
+from jaxglm.solver import LowRank, written_out
 
 _TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 1e-4}
 
@@ -129,22 +130,40 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place, total_weight: Array = N
     family = inputs.family.with_extra(place.cast)
     widths = tuple(design.width for design in rows.designs)
     layout = Layout.of(family, widths, rows.designs[0].intercept, inputs.per_row)
-    if layout.size > 1000:  # a fit holds about ten square matrices
+    compact = inputs.choices.matrix_free
+    if layout.size > 1000 and not compact:  # a fit holds about ten square matrices
         what = f"The matrices for {layout.size:,} coefficients"
-        require_memory(10 * place.dtype.itemsize * layout.size**2, what, "Use fewer columns.")
-    model = Model(family, layout)
+        advice = "Use fewer columns, or method=optax.lbfgs()."
+        require_memory(10 * place.dtype.itemsize * layout.size**2, what, advice)
+    penalty, start, tol = jax.tree.map(place.cast, (inputs.penalty, inputs.start, inputs.tol))
+    xp, model = namespace(rows, tol), Model(family, layout)
+    quadratic = lasso = None
+    has_constant = [True] * len(rows.designs)
+    if penalty is not None:
+        has_ones = [xp.all((design.first_column == 1) | ~rows.active) for design in rows.designs]
+        has_constant = [own | any(layout.thresholds) for own in has_ones]
+        in_parts = xp.asarray([*layout.per_predictor(tuple(has_ones)), *layout.bounded])
+        charged = layout.is_coef & ~(layout.is_first & in_parts[layout.owner])
+        weight = rows.total_weight if total_weight is None else total_weight
+        quadratic, lasso = penalty.terms(layout, charged, weight)
+        if compact and not isinstance(quadratic, LowRank):
+            raise ValueError("For so wide a design, a ridge's strength cannot be a matrix.")
     if inputs.choices.thorough:  # a brief try does without, and hands over if it must
         # Weights may differ within a batch, and centres that did too would make a shared X batched.
         active = None if place.traced else rows.active
-        centres = tuple(design.centres(active, place.cast) for design in rows.designs)
+        # Centring changes the first coefficient, which is harmless only if no penalty sees it.
+        centres = tuple(
+            tuple(centre * allowed for centre in design.centres(active, place.cast))
+            for design, allowed in zip(rows.designs, has_constant, strict=True)
+        )
         # Subtracting zeros would cost a light sweep as much as its own work.
         if not place.on_host or any(map(np.any, jax.tree.leaves(centres))):
             model = model._replace(centres=centres)
-    penalty, start, tol = jax.tree.map(place.cast, (inputs.penalty, inputs.start, inputs.tol))
     return Problem(
         model=model,
         choices=inputs.choices,
-        penalty=None if penalty is None else penalty.hessian(rows, model, total_weight),
+        penalty=quadratic if compact else written_out(quadratic),
+        lasso=lasso,
         start=_flat_start(start, model),
         tol=tol,
         max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),

@@ -18,7 +18,16 @@ from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
 from jaxglm.fitting._clusters import cluster_codes
 from jaxglm.fitting._fit import fit_inputs, fit_on_device
 from jaxglm.fitting._inputs import Inputs, as_designs, as_numbers, gather
-from jaxglm.fitting._options import MAX_ITER, PER_ROW, Cov, Information, Method, OnFailure, Options
+from jaxglm.fitting._options import (
+    MAX_ITER,
+    MODEL_COV,
+    PER_ROW,
+    Cov,
+    Information,
+    Method,
+    OnFailure,
+    Options,
+)
 from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import CORES, Place
 from jaxglm.fitting._response import bind
@@ -55,7 +64,7 @@ def fit_many(
     exposure: Array | None = None,
     columns: Mapping[str, Array] | None = None,
     penalty: Penalty | None = None,
-    cov: Cov = "model",
+    cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
     method: Method = "newton",

@@ -18,18 +18,19 @@ def limits(problem: Problem) -> Limits:
 
 
 def penalised(sums: Sums, problem: Problem, point: Point) -> Sums:
+    """With the smooth part of the penalty. A lasso is left to the solver."""
     if (matrix := problem.penalty) is None:
         return sums
-    pull = matrix @ point.params
-    merit = sums.merit - point.params @ pull / 2
+    pull = -penalised_score(0, problem, point.params)
+    merit = sums.merit - point.params @ (pull if problem.tilt is None else pull + problem.tilt) / 2
     if point.basis is not None:
         pull, matrix = pull @ point.basis, point.basis.T @ matrix @ point.basis
-    return sums._replace(
-        merit=merit, score=sums.score - pull, information=sums.information + matrix
-    )
+    information = None if sums.information is None else sums.information + matrix
+    return sums._replace(merit=merit, score=sums.score - pull, information=information)
 
 
 def penalised_score(score: Array, problem: Problem, params: Array) -> Array:
+    score = score if problem.tilt is None else score - problem.tilt
     return score if problem.penalty is None else score - problem.penalty @ params
 
 
@@ -76,6 +77,6 @@ def evaluation(sums: Sums, problem: Problem, point: Point, squares: Array = None
         rounding = (1e-9 * problem.model.shifts(reference.dtype)) ** 2 * yardsticks.weight
         reference *= sums.squares + rounding
         if problem.penalty is not None:
-            reference += xp.diag(problem.penalty)
+            reference += problem.penalty.diagonal()
     sums = penalised(sums, problem, point)
     return Evaluation(sums.merit, sums.score, sums.information, reference, unit, magnitude)

@@ -1,20 +1,30 @@
 """The options that every way of fitting shares."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias
 
 from jaxglm._arrays import Array
 from jaxglm.families import Likelihood
-from jaxglm.fitting._penalties import Penalty
+from jaxglm.fitting._penalties import ElasticNet, Firth, Penalty
 from jaxglm.fitting._problem import Choices
+
+if TYPE_CHECKING:
+    import optax
 
 Cov = Literal["model", "HC0", "HC1", "HC2", "HC3"] | None
 Information = Literal["expected", "observed"] | None
-Method = Literal["newton", "fisher"]
+Method: TypeAlias = "Literal['newton', 'fisher'] | optax.GradientTransformation"
 OnFailure = Literal["error", "last"]
 
 MAX_ITER = 300
 PER_ROW = ("weights", "freq_weights", "trials", "offset", "exposure")
+
+
+class _Unstated(str):
+    """Tells a default from the same word given by the caller."""
+
+
+MODEL_COV: Cov = _Unstated("model")  # type: ignore[assignment]
 
 
 class Options(NamedTuple):
@@ -27,7 +37,7 @@ class Options(NamedTuple):
     exposure: Array | None = None
     columns: Mapping[str, Array] | None = None
     penalty: Penalty | None = None
-    cov: Cov = "model"
+    cov: Cov = MODEL_COV
     cluster: Any = None
     information: Information = None
     method: Method = "newton"
@@ -46,12 +56,17 @@ class Options(NamedTuple):
         allowed = {
             "cov": ("model", "HC0", "HC1", "HC2", "HC3", None),
             "information": ("expected", "observed", None),
-            "method": ("newton", "fisher"),
             "on_failure": ("error", "last"),
         }
         for name, values in allowed.items():
             if (value := getattr(self, name)) not in values:
                 raise ValueError(f"`{name}` must be one of {values}, not {value!r}.")
+        optimiser = self.method if hasattr(self.method, "update") else None
+        if optimiser is None and self.method not in ("newton", "fisher"):
+            raise ValueError(
+                "`method` must be one of 'newton', 'fisher' or an optimiser such as "
+                f"optax.lbfgs(), not {self.method!r}."
+            )
         for name in ("tol", "max_iter"):
             if isinstance(value := getattr(self, name), int | float) and not value > 0:
                 raise ValueError(f"`{name}` must be positive, not {value}.")
@@ -72,9 +87,30 @@ class Options(NamedTuple):
                 f"{cov} corrects by the leverage of single rows, which clusters do not have. "
                 "With `cluster`, leave `cov` out or use 'HC1'."
             )
+        lasso, firth = (isinstance(self.penalty, kind) for kind in (ElasticNet, Firth))
+        if (lasso or firth) and self.method != "newton":
+            raise ValueError(f"{self.penalty} has a solver of its own; leave `method` out.")
+        if lasso and cov not in ("model", None):
+            raise ValueError(f"{self.penalty} gives no standard errors, so no robust ones either.")
+        if firth:
+            _check_firth(family)
+        unasked = isinstance(cov, _Unstated) and self.information is None
+        cov = None if lasso or (optimiser is not None and unasked) else cov
         return Choices(
             expected=expected and cov is not None and not family.canonical,
             fisher=fisher and not family.canonical,
-            cov=cov,
+            cov=cov and f"{cov}",
+            firth=firth,
+            optimiser=optimiser,
             keep_last=self.on_failure == "last",
         )
+
+
+def _check_firth(family: Likelihood) -> None:
+    if not (family.has_variance or family.canonical):
+        reason = "its expected information is not known; a custom family needs a `variance`"
+    elif family.estimates_dispersion or family.estimated:
+        reason = f"it estimates {', '.join(family.estimated) or 'a dispersion'}"
+    else:
+        return
+    raise ValueError(f"Firth() cannot serve {family.name}: {reason}. A Ridge can.")

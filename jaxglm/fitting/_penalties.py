@@ -1,15 +1,33 @@
 """Penalties on the coefficients."""
 
-from typing import TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 
 from jaxglm._arrays import Array, Node, as_leaf, namespace, stop_gradient
-from jaxglm.fitting._problem import Model, Rows
-from jaxglm.solver import invert
+from jaxglm.fitting._problem import Layout
+from jaxglm.solver import LowRank, invert
 
 
-class Ridge(Node):
+class Penalty(Node):
+    remark: ClassVar[str]
+    """What a summary says of the standard errors."""
+    rule: ClassVar[str] = ""
+    """What `valid` asks for."""
+
+    @property
+    def valid(self) -> Array:
+        return True
+
+    def terms(self, layout: Layout, charged: Array, weight: Array) -> tuple[Any, Array | None]:
+        """The Hessian of the quadratic part, NaN unless `valid`, and the strengths of `|b|`.
+
+        Both are on the scale of a log-likelihood whose rows have this total `weight`.
+        """
+        return None, None
+
+
+class Ridge(Penalty):
     """Adds `b' S b / 2` to the deviance over twice the total weight.
 
     The intercept, declared or a first column of ones, is never penalised.
@@ -20,12 +38,13 @@ class Ridge(Node):
     """
 
     remark = "standard errors are from the penalised information"
+    rule = "The ridge strength must be finite and not negative; a matrix, semidefinite."
 
     def __init__(self, strength: Array) -> None:
         self.strength = as_leaf(strength)
 
     def __repr__(self) -> str:
-        return f"Ridge({self.strength if np.ndim(self.strength) == 0 else '...'})"
+        return f"Ridge({_shown(self.strength)})"
 
     @property
     def valid(self) -> Array:
@@ -38,34 +57,89 @@ class Ridge(Node):
             xp.isfinite(invert(stop_gradient((strength + strength.T) / 2 + xp.diag(slack))))
         )
 
-    def hessian(self, rows: Rows, model: Model, total_weight: Array) -> Array:
-        """On the scale of the log-likelihood; NaN if a strength is negative or not finite."""
-        xp, strength, layout = namespace(self, rows), self.strength, model.layout
-        if strength.ndim == 0:
-            strength = xp.full(layout.coef_count, strength)
-        matrix = xp.diag(strength) if strength.ndim == 1 else strength
-        is_first = np.diff(layout.owner, prepend=-1) > 0
-        columns = layout.is_coef & ~(is_first & layout.intercept)
-        covered = layout.is_coef if len(matrix) == layout.coef_count else columns
-        copies = len(layout.parts) if layout.one_design and len(matrix) < covered.sum() else 1
-        if matrix.shape != (covered.sum() / copies,) * 2:
-            raise ValueError(
-                f"The ridge strength has shape {strength.shape}. Give a number, a vector with a "
-                f"value for each of the {columns.sum()} columns, or a square matrix of that size."
-            )
-        placed = np.eye(layout.size, dtype=matrix.dtype)[:, covered]
-        matrix = placed @ xp.kron(xp.eye(copies, dtype=matrix.dtype), matrix + matrix.T) @ placed.T
+    def terms(self, layout: Layout, charged: Array, weight: Array) -> tuple[Any, Array | None]:
+        xp = namespace(self, charged, weight)
+        strength = _per_parameter(xp.where(self.valid, self.strength, 0), layout, charged)
+        if strength.ndim == 1:
+            return LowRank(xp.where(self.valid, weight * strength, xp.nan)), None
+        return xp.where(self.valid, weight * (strength + strength.T) / 2, xp.nan), None
 
-        ones = [xp.all((design.first_column == 1) | ~rows.active) for design in rows.designs]
-        has_ones = xp.asarray([*layout.per_predictor(tuple(ones)), *[False] * len(layout.bounded)])
-        charged = ~(is_first & has_ones[layout.owner])
-        uncentring = model.uncentred(xp.eye(layout.size, dtype=matrix.dtype)) * charged[:, None]
-        matrix = uncentring.T @ xp.where(self.valid, matrix / 2, 0) @ uncentring
-        return xp.where(
-            self.valid,
-            (rows.total_weight if total_weight is None else total_weight) * matrix,
-            xp.nan,
+
+class ElasticNet(Penalty):
+    """Adds `strength * (l1_ratio * |b| + (1 - l1_ratio) * b^2 / 2)` for each coefficient.
+
+    The scale and the free intercept are those of `Ridge`. Coefficients can be exactly zero, and
+    there are no standard errors.
+
+    Args:
+        strength: a number, or a value for each column of X.
+        l1_ratio: from 0, a ridge, to 1, a lasso.
+    """
+
+    remark = "there are no standard errors, since the data chose which terms to keep"
+    rule = "The strength must be finite and not negative, and `l1_ratio` between 0 and 1."
+
+    def __init__(self, strength: Array, l1_ratio: Array = 0.5) -> None:
+        self.strength, self.l1_ratio = as_leaf(strength), l1_ratio
+
+    def __repr__(self) -> str:
+        return f"ElasticNet({_shown(self.strength)}, l1_ratio={_shown(self.l1_ratio)})"
+
+    @property
+    def valid(self) -> Array:
+        xp, strength, ratio = namespace(self), self.strength, self.l1_ratio
+        return xp.all((strength >= 0) & xp.isfinite(strength) & (ratio >= 0) & (ratio <= 1))
+
+    def terms(self, layout: Layout, charged: Array, weight: Array) -> tuple[Any, Array | None]:
+        if self.strength.ndim > 1 or self.l1_ratio.ndim > 0:
+            raise ValueError("`strength` must be a number or a vector, and `l1_ratio` a number.")
+        xp = namespace(self, charged, weight)
+        strength, ratio = (xp.where(self.valid, v, 0) for v in (self.strength, self.l1_ratio))
+        strength = weight * _per_parameter(strength, layout, charged)
+        return LowRank(xp.where(self.valid, (1 - ratio) * strength, xp.nan)), ratio * strength
+
+
+class Lasso(ElasticNet):
+    """Adds `strength * |b|` for each coefficient: an `ElasticNet` with an `l1_ratio` of 1."""
+
+    def __init__(self, strength: Array) -> None:
+        super().__init__(strength, 1.0)
+
+    def __repr__(self) -> str:
+        return f"Lasso({_shown(self.strength)})"
+
+
+class Firth(Penalty):
+    """Adds half the log determinant of the expected information to the log-likelihood.
+
+    The estimates are finite under separation, and with a canonical link lose their first-order
+    bias. It serves the families that have no dispersion or `extra` to estimate.
+    """
+
+    remark = "standard errors and the log-likelihood are the unpenalised ones at these estimates"
+
+    def __repr__(self) -> str:
+        return "Firth()"
+
+
+def _shown(value: Array) -> str:
+    return str(value) if np.ndim(value) == 0 else "..."
+
+
+def _per_parameter(strength: Array, layout: Layout, charged: Array) -> Array:
+    """A vector or matrix with an entry for each parameter, zero unless that is `charged`."""
+    if strength.ndim == 0:
+        return strength * charged
+    columns = layout.is_coef & ~(layout.is_first & layout.intercept)
+    covered = layout.is_coef if len(strength) == layout.coef_count else columns
+    copies = len(layout.parts) if layout.one_design and len(strength) < covered.sum() else 1
+    if strength.shape != (covered.sum() / copies,) * min(strength.ndim, 2):
+        raise ValueError(
+            f"The penalty's strength has shape {strength.shape}. Give a number, a vector with a "
+            f"value for each of the {columns.sum()} columns or, for a ridge, a square matrix."
         )
-
-
-Penalty: TypeAlias = Ridge
+    copy, source = np.divmod(np.cumsum(covered) - 1, len(strength))
+    charged = charged & covered
+    if strength.ndim == 1:
+        return strength[source] * charged
+    return strength[np.ix_(source, source)] * (charged & charged[:, None] & (copy == copy[:, None]))

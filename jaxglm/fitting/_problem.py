@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from jaxglm._arrays import Array, namespace
 from jaxglm.design import Dense
 from jaxglm.families import Likelihood
+from jaxglm.solver import LowRank
 
 
 class Rows(NamedTuple):
@@ -96,14 +97,12 @@ class Layout:
         )
 
     @property
-    def constants(self) -> np.ndarray:
-        """(P, P): entry (i, j) is how parameter i takes up a constant that is added to column j."""
-        owner = self.owner
+    def constants(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two (P, K) factors of the matrix of how parameter i takes up a constant in column j."""
+        members = (self.owner[:, None] == np.arange(len(self.parts))).astype(np.int8)
         if any(self.thresholds):
-            return -np.outer((0,) * self.coef_count + self.thresholds, self.is_coef).astype(np.int8)
-        return ((np.diff(owner, prepend=-1) > 0)[:, None] & (owner[:, None] == owner)).astype(
-            np.int8
-        )
+            return -np.array((0,) * self.coef_count + self.thresholds, np.int8)[:, None], members
+        return members * self.is_first[:, None], members
 
     @property
     def coef_count(self) -> int:
@@ -128,6 +127,11 @@ class Layout:
     @property
     def is_coef(self) -> np.ndarray:
         return np.arange(self.size) < self.coef_count
+
+    @property
+    def is_first(self) -> np.ndarray:
+        """Whether a parameter is the first coefficient of a linear predictor."""
+        return self.is_coef & (np.diff(self.owner, prepend=-1) > 0)
 
     @property
     def is_bounded(self) -> np.ndarray:
@@ -163,6 +167,9 @@ class Choices:
     fisher: bool
     cov: str | None
     keep_last: bool
+    firth: bool = False
+    optimiser: Any = None
+    """From optax."""
     scan: bool = False
     """Whether the start is the maximum without the last column, which differs by fit."""
     thorough: bool = True
@@ -171,6 +178,10 @@ class Choices:
     @property
     def robust(self) -> bool:
         return self.cov not in ("model", None)
+
+    @property
+    def matrix_free(self) -> bool:
+        return self.optimiser is not None and self.cov is None
 
 
 class Model(NamedTuple):
@@ -194,18 +205,30 @@ class Model(NamedTuple):
         """From the solver's parameters to the user's, or `back`, along the first axis."""
         if self.centres is None:
             return array
-        change = (self.shifts(array.dtype) * self.layout.constants) @ array
-        return array + change if back else array - change
+        takers, members = self.layout.constants
+        shifts = self.shifts(jax.tree.leaves(array)[0].dtype) * (1 if back else -1)
+        ones = namespace(shifts).ones_like(shifts)
+        return LowRank(ones, takers * ones[:, None], members * shifts[:, None]) @ array
 
 
 class Problem(NamedTuple):
     model: Model
     choices: Choices
-    penalty: Array | None
-    """The Hessian of the penalty in the solver's parameters."""
+    penalty: Array | LowRank | None
+    """The Hessian of the penalty's quadratic part."""
     start: dict[str, Array]
     """What the user gave of the extras, and of all coefficients as one vector under "coef"."""
     tol: Array
     max_iter: Array
     clusters: tuple[Array, ...] = ()
     """For each way of clustering, a number for each row's cluster."""
+    lasso: Array | None = None
+    """The strength on each parameter's absolute value."""
+    tilt: Array | None = None
+    """The slope of a linear penalty: a lasso whose signs are known."""
+
+    def with_signs_of(self, params: Array) -> "Problem":
+        """The smooth problem that agrees with this one wherever the signs are those of `params`."""
+        if self.lasso is None:
+            return self
+        return self._replace(lasso=None, tilt=self.lasso * namespace(params).sign(params))

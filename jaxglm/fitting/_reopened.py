@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from jaxglm._arrays import Array
+from jaxglm.fitting._firth import firth_sums
 from jaxglm.fitting._inputs import as_designs, gather, problem_of, rows_of
+from jaxglm.fitting._objective import evaluation
 from jaxglm.fitting._options import Options
 from jaxglm.fitting._quick import evaluator
 from jaxglm.fitting._result import Fit
@@ -31,6 +33,10 @@ class Reopened:
     def evaluate(self, params: Array) -> Evaluation:
         """The objective that the fit maximised, penalty included, at dispersion 1."""
         with self.place.scope():
+            if self.problem.choices.firth:
+                point = Point(params, guarded=True)
+                sums = firth_sums(self.sweep, self.problem, point, self.fit.estimates.aliased)
+                return evaluation(sums, self.problem, point)
             return evaluator(self.sweep, self.problem)(params)
 
     def add(self, function: Callable[..., Sum], *arguments: Any, params: Array = None) -> Sum:

@@ -16,6 +16,7 @@ from jaxglm.fitting._predict import predict
 from jaxglm.fitting._problem import Layout
 from jaxglm.fitting._status import Status
 from jaxglm.fitting._tails import two_sided_log_p, wald_p
+from jaxglm.solver import written_out
 
 
 class Contrast(NamedTuple):
@@ -78,7 +79,7 @@ class Fit:
         """The covariance of the coefficients; NaN for those that have no standard error."""
         xp, count = namespace(self.se), self.layout.coef_count
         missing = xp.isnan(self.layout.flatten(self.se))
-        cov = self.estimates.cov[..., :count, :count]
+        cov = written_out(self.estimates.cov)[..., :count, :count]
         return xp.where(missing[..., None] | missing[..., None, :], xp.nan, cov)
 
     @property

@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from jaxglm._arrays import Array, namespace
+from jaxglm.fitting._firth import firth_sums, solve_firth
+from jaxglm.fitting._lasso import solve_lasso, solve_lasso_thoroughly
 from jaxglm.fitting._objective import penalised, penalised_score
+from jaxglm.fitting._optimiser import diagonal_inverse, solve_by_optimiser
 from jaxglm.fitting._problem import Problem, Rows
 from jaxglm.fitting._quick import sample_stride, solve_quickly
 from jaxglm.fitting._solution import Notes, point_of
-from jaxglm.fitting._start import start
+from jaxglm.fitting._start import Start, start
 from jaxglm.fitting._status import Status
 from jaxglm.fitting._sums import Point, expected_sums, observed_sums, score_sum, total_sums
 from jaxglm.fitting._sweep import DeviceSweep, Sweep, WholeSweep
@@ -24,10 +27,7 @@ from jaxglm.solver import Optimum, differentiable, rarely
 def solve(sweep: Sweep, problem: Problem) -> Optimum:
     """The optimum, with `Totals` as its values. Parameters and inverses are always finite."""
     first = start(sweep, problem, sample_stride(sweep, problem))
-    optimum = solve_quickly(sweep, problem, first)
-    if problem.choices.thorough:
-        unsettled = optimum.notes.status != Status.CONVERGED
-        optimum = rarely(unsettled, solve_thoroughly, (sweep, problem, first, optimum), optimum)
+    optimum = _by_its_route(sweep, problem, first)
     xp = namespace(first)
     params, inverses = jax.tree.map(lambda x: xp.where(xp.isfinite(x), x, 0), optimum[:2])
     return Optimum(
@@ -36,6 +36,25 @@ def solve(sweep: Sweep, problem: Problem) -> Optimum:
         _totals(functools.partial(sweep.add, light=True), problem, Point(params)),
         optimum.notes,
     )
+
+
+def _by_its_route(sweep: Sweep, problem: Problem, first: Start) -> Optimum:
+    choices = problem.choices
+    if choices.firth:
+        return solve_firth(sweep, problem, first)
+    if choices.optimiser is not None:
+        optimised = solve_by_optimiser(sweep, problem, first)
+        if choices.matrix_free:
+            return optimised
+        first = first._replace(params=optimised.params)
+    quickly, thoroughly = solve_quickly, solve_thoroughly
+    if problem.lasso is not None:
+        quickly, thoroughly = solve_lasso, solve_lasso_thoroughly  # type: ignore[assignment]
+    optimum = quickly(sweep, problem, first)
+    if not choices.thorough:
+        return optimum
+    unsettled = optimum.notes.status != Status.CONVERGED
+    return rarely(unsettled, thoroughly, (sweep, problem, first, optimum), optimum)
 
 
 def _totals(add: Callable[..., Totals], problem: Problem, point: Point) -> Totals:
@@ -52,19 +71,32 @@ def _totals(add: Callable[..., Totals], problem: Problem, point: Point) -> Total
 
 def _score(inputs: tuple[Rows, Problem], params: Array, notes: Notes) -> Array:
     rows, problem = inputs
-    sums = score_sum(rows, problem.model, point_of(problem, params, notes))
-    return penalised_score(sums, problem, params)
+    point = point_of(problem, params, notes)
+    if problem.choices.firth:
+        return firth_sums(WholeSweep(rows), problem, point, notes.aliased).score
+    sums = score_sum(rows, problem.model, point)
+    return penalised_score(sums, problem.with_signs_of(params), params)
 
 
 def _measure(inputs: tuple[Rows, Problem], params: Array, notes: Notes) -> tuple[Any, Totals]:
     rows, problem = inputs
     point = point_of(problem, params, notes)
-    kinds = (observed_sums, expected_sums) if problem.choices.expected else (observed_sums,)
+    kinds = [observed_sums, *[expected_sums] * problem.choices.expected]
+    kinds = [] if problem.choices.matrix_free else kinds
     sums = [penalised(kind(rows, problem.model, point), problem, point) for kind in kinds]
     totals = _totals(WholeSweep(rows).add, problem, point)
     return tuple(part.information for part in sums), totals
 
 
+def _stand_in(inputs: tuple[Rows, Problem], optimum: Optimum) -> Any:
+    rows, problem = jax.lax.stop_gradient(inputs)
+    optimum = jax.lax.stop_gradient(optimum)
+    works = point_of(problem, optimum.params, optimum.notes).differentiable
+    if problem.choices.matrix_free:
+        return diagonal_inverse(WholeSweep(rows), problem, optimum.params) * works
+    return optimum.inverses[-1] * works if problem.choices.firth else None
+
+
 solve_traced = differentiable(
-    jax.jit(lambda inputs: solve(DeviceSweep(inputs[0]), inputs[1])), _score, _measure
+    jax.jit(lambda inputs: solve(DeviceSweep(inputs[0]), inputs[1])), _score, _measure, _stand_in
 )

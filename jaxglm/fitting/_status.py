@@ -30,6 +30,7 @@ class Cause(enum.IntEnum):
     NOT_IDENTIFIED = 5
     STALLED = 6
     FEW_REPEATS = 7
+    OPTIMISER = 8
 
 
 class ConvergenceError(RuntimeError):

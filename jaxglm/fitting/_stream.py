@@ -43,6 +43,8 @@ class StreamSweep:
                 "`cluster` needs all rows at once. Use cov='HC1', or fit in memory; an np.memmap "
                 "will do."
             )
+        if not isinstance(options.method, str):
+            raise ValueError("An optax optimiser needs all rows at once. Leave `method` out.")
         if is_traced((family, options)):
             raise ValueError(
                 "Blocks are read by Python, so they cannot be fitted under a transform."

@@ -24,6 +24,8 @@ class Point(NamedTuple):
     dispersion: Array | None = None
     differentiable: Array | None = None
     """If given, the sums are safe to differentiate, and are zero where this is false."""
+    guarded: Array | None = None
+    """If given, rows of weight zero may hold any x. A basis or `differentiable` implies it."""
 
 
 class Yardsticks(NamedTuple):
@@ -57,7 +59,7 @@ class Block:
             designs = [d.centred(c) for d, c in zip(designs, model.centres, strict=True)]
         self.finite_x = jnp.ones_like(self.active)
         # Without this, an unusable x in a row of weight zero ends the quick route, and no more.
-        if point.basis is not None or point.differentiable is not None:
+        if any(flag is not None for flag in (point.basis, point.differentiable, point.guarded)):
             designs, finite = map(list, zip(*(design.finite() for design in designs), strict=True))
             self.finite_x = jnp.stack(finite).all(axis=0)
         self.designs = self.layout.per_predictor(tuple(designs))
@@ -107,6 +109,9 @@ class Block:
 
     def spread(self, cov: Array) -> Array:
         """(K, K, n): the covariance of each row's linear predictors, given the parameters'."""
+        if self.point.basis is not None:
+            jacobians = self._jacobians()[: len(self.designs)]
+            return jnp.sum((jacobians @ cov)[:, None] * jacobians, axis=-1)
         pairs = list(zip(self.designs, self.layout.slices, strict=True))
         return jnp.array([[a.quadratic(cov[i, j], b) for b, j in pairs] for a, i in pairs])
 
@@ -119,7 +124,7 @@ class Block:
         return jnp.stack([*coefs, *extras])
 
 
-def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
+def _sums(block: Block, function: Callable[[Shared, Each], Any], matrix: bool = True) -> Sums:
     value, score, information = block.terms(function)
     # Where the value is finite and a derivative is not, a formula has overflowed. On a flat tail
     # the derivative is zero; elsewhere the point must be refused.
@@ -143,7 +148,8 @@ def _sums(block: Block, function: Callable[[Shared, Each], Any]) -> Sums:
         own = [design.weighted_squares(weight) for design in block.designs]
         squares = jnp.concatenate([*own, jnp.full(len(score.extra), yardsticks.weight)])
     merit = jnp.sum(jnp.where(block.invalid(), jnp.nan, value))
-    return Sums(merit, yardsticks, block.vector(score), block.matrix(information), squares)
+    information = block.matrix(information) if matrix else None
+    return Sums(merit, yardsticks, block.vector(score), information, squares)
 
 
 def observed_sums(rows: Rows, model: Model, point: Point) -> Sums:
@@ -160,8 +166,16 @@ def null_sums(rows: Rows, model: Model, point: Point) -> Sums:
 
 
 def merit_sums(rows: Rows, model: Model, point: Point) -> tuple[Array, Yardsticks]:
-    sums = observed_sums(rows, model, point)
+    sums = gradient_sums(rows, model, point)
     return sums.merit, sums.yardsticks
+
+
+def gradient_sums(rows: Rows, model: Model, point: Point) -> Sums:
+    return _sums(Block(rows, model, point), _terms.second_order, matrix=False)
+
+
+def invalid_sum(rows: Rows, model: Model, point: Point) -> Array:
+    return jnp.sum(Block(rows, model, point).invalid(), dtype=point.params.dtype)
 
 
 def score_sum(rows: Rows, model: Model, point: Point) -> Array:

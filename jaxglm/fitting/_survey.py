@@ -71,14 +71,16 @@ def _sums(rows: Rows, model: Model, point: Point) -> _Sums:
     )
 
 
-def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
+def survey(sweep: Sweep, problem: Problem, point: Point, held: Array = False) -> Survey:
     """Orthogonalise the columns in order, pass after pass, until the Gram matrix is trustworthy.
 
     A column is aliased when what is left of it is no more than the rounding in the terms that
-    cancelled, as they stand in the user's data or in our centred arithmetic.
+    cancelled, as they stand in the user's data or in our centred arithmetic. So is one that
+    is `held`.
     """
     xp, model = namespace(point), problem.model
-    eps, constant = xp.finfo(point.params.dtype).eps, np.argmax(model.layout.constants != 0, axis=0)
+    eps, (takers, members) = xp.finfo(point.params.dtype).eps, model.layout.constants
+    constant = members @ np.argmax(takers != 0, axis=0)
 
     def one_pass(state: _Pass) -> _Pass:
         before = state.survey
@@ -114,8 +116,7 @@ def survey(sweep: Sweep, problem: Problem, point: Point) -> Survey:
         return _Pass(after, state.count + 1, invalid | xp.all(aliased | accurate))
 
     zeros, no = xp.zeros_like(point.params), xp.asarray(False)
-    blank = Survey(
-        identity_like(zeros), zeros != 0, zeros, zeros, zeros, zeros, zeros[0], no, no, no
-    )
+    basis = xp.where(held, 0, identity_like(zeros))
+    blank = Survey(basis, zeros != 0, zeros, zeros, zeros, zeros, zeros[0], no, no, no)
     state = _Pass(blank, xp.int32(0), no)
     return loop(lambda s: ~s.finished & (s.count < _MOST_PASSES), one_pass, state).survey

@@ -193,6 +193,17 @@ def fisher_order(shared: Shared, each: Each) -> tuple[Array, Slopes, Curvatures]
     return value, score, Curvatures(product(eta, eta), product(extra, eta), outer)
 
 
+def information_slopes(shared: Shared, each: Each) -> tuple[Array, Array]:
+    """The expected information in the linear predictors, (K, K, n), and its derivatives in them."""
+    order = second_order if shared.family.canonical else fisher_order
+
+    def information(shift: Array) -> Array:
+        eta = tuple(own + shift[k] for k, own in enumerate(each.eta))
+        return order(shared, each._replace(eta=eta))[2].eta
+
+    return _with_slopes(information)(_no_shifts(shared, each)[0])
+
+
 class Totals(NamedTuple):
     """What is reported of a fit. None where the family does not define it."""
 

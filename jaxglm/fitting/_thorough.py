@@ -39,10 +39,13 @@ class _Anchor(NamedTuple):
     yardsticks: Yardsticks
 
 
-def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimum) -> Optimum:
+def solve_thoroughly(
+    sweep: Sweep, problem: Problem, start: Start, quick: Optimum, held: Array = False
+) -> Optimum:
+    """Parameters that are `held` stay at zero, and are reported as aliased."""
     xp, layout, barrier = namespace(start), problem.model.layout, quick.notes.barrier
-    surveyed = survey(sweep, problem, Point(quick.params, barrier=barrier))
-    anchor = _find_anchor(sweep, problem, start, surveyed)
+    surveyed = survey(sweep, problem, Point(quick.params, barrier=barrier), held)
+    anchor = find_anchor(sweep, problem, start, surveyed)
     usable = ~surveyed.invalid & xp.isfinite(anchor.merit)
 
     # The solver's coordinates are orthonormal, and scaled to the information at the anchor.
@@ -100,7 +103,7 @@ def solve_thoroughly(sweep: Sweep, problem: Problem, start: Start, quick: Optimu
     return Optimum(params, inverses, None, notes)
 
 
-def _find_anchor(sweep: Sweep, problem: Problem, start: Start, surveyed: Survey) -> _Anchor:
+def find_anchor(sweep: Sweep, problem: Problem, start: Start, surveyed: Survey) -> _Anchor:
     """Take the link's own guess if it lies in the domain, or else the best of a wide grid."""
     xp, layout = namespace(start), problem.model.layout
     dtype, in_first = start.params.dtype, layout.owner == 0

@@ -6,7 +6,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxglm.families import Likelihood, as_family
-from jaxglm.fitting import MAX_ITER, Cov, Information, Method, OnFailure, Options, Penalty
+from jaxglm.fitting import (
+    MAX_ITER,
+    MODEL_COV,
+    Cov,
+    Information,
+    Method,
+    OnFailure,
+    Options,
+    Penalty,
+)
 from jaxglm.models._model import Model
 from jaxglm.models._sample import Sample
 
@@ -23,7 +32,7 @@ def glm(
     exposure: Any = None,
     columns: Mapping[str, Any] | None = None,
     penalty: Penalty | None = None,
-    cov: Cov = "model",
+    cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
     method: Method = "newton",

@@ -7,6 +7,7 @@ from typing import Any, Self
 from jaxglm.families import Likelihood
 from jaxglm.fitting import (
     MAX_ITER,
+    MODEL_COV,
     Cov,
     Information,
     Method,
@@ -48,7 +49,7 @@ class Model(Testing, Checking):
         exposure: Any = None,
         columns: Mapping[str, Any] | None = None,
         penalty: Penalty | None = None,
-        cov: Cov = "model",
+        cov: Cov = MODEL_COV,
         cluster: Any = None,
         information: Information = None,
         method: Method = "newton",

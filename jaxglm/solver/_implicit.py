@@ -6,9 +6,11 @@ At a maximum, `score(params, inputs) = 0`. Differentiating that,
 
 with the observed Hessian, whatever steered the solver. The rule below calls the very function
 that it differentiates, and gets `H^-1` as one of its outputs. So `H^-1` has a derivative too,
-`-H^-1 dH H^-1`, and the rule serves to any order.
+`-H^-1 dH H^-1`, and the rule serves to any order. Where `H` itself is never formed, conjugate
+gradients solve with its products instead.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxglm._arrays import Array, full_precision
+
+_MOST_CONJUGATE_STEPS = 2000
 
 
 class Optimum(NamedTuple):
@@ -32,13 +36,15 @@ class Optimum(NamedTuple):
 
 def differentiable(
     solve: Callable[[Any], Optimum],
-    score: Callable[[Any, Array, Any], Array],
+    score: Callable[..., Array],
     measure: Callable[[Any, Array, Any], tuple[tuple[Array, ...], Any]],
+    stand_in: Callable[[Any, Optimum], Any],
 ) -> Callable[[Any], Optimum]:
     """`solve`, with exact derivatives of all orders.
 
     `score` and `measure` take the inputs, the parameters and the notes. `measure` gives the
-    matrices of which `solve` returns the inverses, and the `values`.
+    matrices of which `solve` returns the inverses, and the `values`. `stand_in` gives None if the
+    first inverse is that of `H`, and else something near it, with zeros along held directions.
     """
     wrapped = jax.custom_jvp(solve)
 
@@ -64,7 +70,11 @@ def differentiable(
                 (moving,),
                 (changes,),
             )
-            d_params = optimum.inverses[0] @ d_score
+            if (near := stand_in(primals[0], optimum)) is None:
+                d_params = optimum.inverses[0] @ d_score
+            else:
+                own_score = functools.partial(score, primals[0], notes=optimum.notes)
+                d_params = newton_solve(own_score, optimum.params, d_score, near)
             _, (d_matrices, d_values) = jax.jvp(
                 lambda moving, params: measure(inputs(moving), params, optimum.notes),
                 (moving, optimum.params),
@@ -76,6 +86,23 @@ def differentiable(
 
     wrapped.defjvp(rule, symbolic_zeros=True)
     return wrapped
+
+
+def newton_solve(score: Callable[[Array], Array], params: Array, right: Array, near: Any) -> Array:
+    """`H^-1 right` by conjugate gradients, where `near` is a matrix that resembles `H^-1`."""
+    moving = near.diagonal() > 0
+
+    def times_hessian(vector: Array) -> Array:
+        return jnp.where(moving, -jax.jvp(score, (params,), (vector * moving,))[1], 0)
+
+    def conjugate_gradients(times: Callable[[Array], Array], right: Array) -> Array:
+        tol, most = jnp.finfo(params.dtype).eps ** 0.7, min(10 * params.size, _MOST_CONJUGATE_STEPS)
+        return jax.scipy.sparse.linalg.cg(times, right, tol=tol, maxiter=most, M=near.__matmul__)[0]
+
+    # Unlike `cg` alone, this can be transposed inside a derivative rule.
+    return jax.lax.custom_linear_solve(
+        times_hessian, right * moving, conjugate_gradients, symmetric=True
+    )
 
 
 def _zero(value: Array) -> Array:

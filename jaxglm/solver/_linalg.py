@@ -74,8 +74,28 @@ def _eliminate(matrices: Array, right: Array) -> tuple[Array, Array]:
     return (table[..., count:] / pivots[..., None]).reshape(right.shape), pivots
 
 
+def solve_among(matrix: Array, right: Array, chosen: Array) -> Array:
+    """The solution in the `chosen` rows and columns, and zero for the other unknowns."""
+    if namespace(matrix, right, chosen) is np:
+        solution = np.zeros_like(right)
+        solution[chosen] = solve_definite(matrix[np.ix_(chosen, chosen)], right[chosen])[0]
+        return solution
+    matrix = jnp.where(chosen & chosen[:, None], matrix, identity_like(matrix))
+    return solve_definite(matrix, jnp.where(chosen, right.T, 0).T)[0]
+
+
 def invert(matrix: Array) -> Array:
+    if isinstance(matrix, jax.Array):
+        return _invert_on_device(matrix)
     return solve_definite(matrix, identity_like(matrix))[0]
+
+
+@jax.custom_jvp
+def _invert_on_device(matrix: Array) -> Array:
+    return _solve_on_device(matrix, identity_like(matrix))[0]
+
+
+_invert_on_device.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
 
 
 def identity_like(array: Array) -> Array:

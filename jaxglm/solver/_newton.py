@@ -10,6 +10,7 @@ from typing import NamedTuple
 from jaxglm._arrays import Array, namespace
 from jaxglm.solver._drivers import rarely, select, uneven_loop
 from jaxglm.solver._linalg import absolute_spectrum, identity_like, solve_definite
+from jaxglm.solver._proximal import proximal_step, toll
 
 _SHORTEST_STEP = 1e-30
 
@@ -39,6 +40,10 @@ class Limits(NamedTuple):
     """Give up when the information falls short of the reference by this factor."""
     concave: bool = False
     """If so, information that is not definite is degenerate, and nothing else is compiled."""
+    bounded: bool = False
+    """Whether the maximum is known to be finite, so that a slow approach is no sign of escape."""
+    lasso: Array | None = None
+    """If given, `lasso @ |params|` is taken off the merit."""
 
 
 class State(NamedTuple):
@@ -74,20 +79,27 @@ def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = Fal
     xp = namespace(state.params)
     first = state.evaluations == 0
     slope = trial.score @ state.direction
+    if (lasso := limits.lasso) is not None:
+        trial = trial._replace(merit=trial.merit - lasso @ xp.abs(state.trial))
+        slope -= toll(state.params, state.direction, lasso)
     finite = xp.isfinite(trial.merit + slope + xp.sum(trial.information))
     accepted = finite & (first | _improves(state, trial, slope, limits))
 
     guessed = first & predicted
     information = select(guessed, identity_like(state.params), trial.information)
-    direction, definite, weakest = _direction(
-        trial, information, None if limits.concave else accepted
-    )
-    decrement = trial.score @ direction
+    may_reflect = None if limits.concave else accepted
+    if lasso is None:
+        direction, definite, weakest = _direction(trial, information, may_reflect)
+        decrement = trial.score @ direction
+    else:
+        direction, definite, weakest = _proximal_direction(trial, state.trial, lasso, may_reflect)
+        decrement = trial.score @ direction - toll(state.trial, direction, lasso)
     # Rounding can keep the decrement from reaching the tolerance: then it stops falling.
     stalled = (decrement <= _near(trial, limits)) & (decrement >= 0.9 * state.decrement)
     degenerate = ~(weakest * limits.inflation > 1)
     # Near a maximum it falls ever faster; on the way to infinity, only by a steady factor.
-    arrived = (decrement <= limits.tol**2 * trial.dispersion) & (decrement <= 0.1 * state.decrement)
+    falling = limits.bounded | (decrement <= 0.1 * state.decrement)
+    arrived = (decrement <= limits.tol**2 * trial.dispersion) & falling
     stationary = (arrived | stalled) & ~guessed
     advanced = state._replace(
         params=state.trial,
@@ -154,9 +166,33 @@ def _direction(point: Evaluation, information: Array, wanted: Array) -> tuple[Ar
     return direction, definite, weakest
 
 
+def _proximal_direction(
+    point: Evaluation, params: Array, lasso: Array, wanted: Array
+) -> tuple[Array, Array, Array]:
+    """As `_direction`. Only a parameter that goes free can run away."""
+    xp = namespace(params)
+    direction = proximal_step(point.information, point.score, params, lasso)
+    definite = xp.all(xp.isfinite(direction))
+    if wanted is not None:
+        arguments = point, params, lasso
+        direction = rarely(wanted & ~definite, _reflected_proximal, arguments, direction)
+    curvature = xp.where(lasso == 0, xp.abs(xp.diag(point.information)) / point.reference, 1)
+    return direction, definite, xp.min(curvature + 0 * direction)
+
+
 def _reflected(information: Array, score: Array, reference: Array) -> tuple[Array, Array]:
     """Newton's direction with each negative curvature taken as positive."""
+    scale, values, vectors = _scaled_spectrum(information, reference)
+    return scale * (vectors @ ((scale * score) @ vectors / values)), values.min()
+
+
+def _reflected_proximal(point: Evaluation, params: Array, lasso: Array) -> Array:
+    scale, values, vectors = _scaled_spectrum(point.information, point.reference)
+    vectors = vectors / scale[:, None]
+    return proximal_step(vectors * values @ vectors.T, point.score, params, lasso)
+
+
+def _scaled_spectrum(information: Array, reference: Array) -> tuple[Array, Array, Array]:
     xp = namespace(information)
     scale = xp.where(reference > 0, reference, 1) ** -0.5
-    values, vectors = absolute_spectrum(information * xp.outer(scale, scale))
-    return scale * (vectors @ ((scale * score) @ vectors / values)), xp.min(values)
+    return scale, *absolute_spectrum(information * xp.outer(scale, scale))

@@ -1,0 +1,62 @@
+"""Newton's step when `strengths @ |params|` is taken off the objective.
+
+The quadratic model is maximised exactly, by an active set. With the signs of the parameters fixed
+the penalty is linear, so one solve finds the best point. A parameter that would change its sign
+on the way there stops the move and leaves the set, as an exact zero. Once a move is complete,
+the zeros whose slope exceeds their strength come in.
+"""
+
+from typing import NamedTuple
+
+from jaxglm._arrays import Array, namespace
+from jaxglm.solver._drivers import loop
+from jaxglm.solver._linalg import solve_among
+
+_FIRST_ENTRANTS = 8
+
+
+class _State(NamedTuple):
+    step: Array
+    signs: Array
+    rounds: Array
+    running: Array
+
+
+def damped(information: Array) -> Array:
+    """Definite even if columns repeat. That shortens a step, and does not move the maximum."""
+    xp = namespace(information)
+    return information + xp.diag(xp.finfo(information.dtype).eps ** 0.7 * xp.diag(information))
+
+
+def proximal_step(information: Array, score: Array, params: Array, strengths: Array) -> Array:
+    """NaN if the information is not definite among the parameters that are in play."""
+    xp, free, information = namespace(score), strengths == 0, damped(information)
+    threshold = strengths * (1 + xp.finfo(score.dtype).eps ** 0.6)
+
+    def one_round(state: _State) -> _State:
+        step, signs, rounds, _ = state
+        active, here = free | (signs != 0), params + step
+        move = solve_among(information, score - information @ step - strengths * signs, active)
+        crossing = ((here + move) * signs < 0) & ~free
+        lengths = xp.where(crossing, -here / move, 1)
+        leaving = crossing & (lengths <= xp.min(lengths))
+        step = xp.where(leaving, -params, step + xp.min(lengths) * move)
+
+        slope = score - information @ step
+        excess = xp.where(active | xp.any(crossing), 0, xp.abs(slope) / threshold)
+        # The set at most doubles, since each wrong entrant costs a solve to remove.
+        entrants = xp.minimum(xp.maximum(xp.sum(active), _FIRST_ENTRANTS), score.size)
+        entering = (excess > 1) & (excess >= xp.sort(excess)[score.size - entrants])
+        signs = xp.where(leaving, 0, xp.where(entering, xp.sign(slope), signs))
+        running = xp.any(crossing | entering) & (rounds < 20 * score.size)
+        return _State(step, signs, rounds + 1, running)
+
+    state = _State(xp.zeros_like(params), xp.sign(params), xp.int32(0), xp.asarray(True))
+    return loop(lambda state: state.running, one_round, state).step
+
+
+def toll(params: Array, step: Array, strengths: Array) -> Array:
+    """What a step adds to the penalty, without the rounding in `params + step`."""
+    xp, moved = namespace(params), params + step
+    crossed = xp.abs(moved) - xp.abs(params)
+    return strengths @ xp.where(params * moved > 0, xp.sign(params) * step, crossed)
