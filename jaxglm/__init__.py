@@ -45,6 +45,7 @@ from jaxglm.fitting import (
 if TYPE_CHECKING:
     from jaxglm.analysis import adjust_p, lr_test, score_test
     from jaxglm.models import Model, glm, hazard, loglinear
+    from jaxglm.models._storage import load
     from jaxglm.models._testing import compare
 
 __all__ = [
@@ -84,6 +85,7 @@ __all__ = [
     "fit_many",
     "glm",
     "hazard",
+    "load",
     "loglinear",
     "lr_test",
     "positive",

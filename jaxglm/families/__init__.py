@@ -18,6 +18,7 @@ from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood, Response
 from jaxglm.families._links import Link, aranda_ordaz_link, box_cox_link, power_link
 from jaxglm.families._overdispersed import Beta, NegativeBinomial, StudentT
+from jaxglm.families._record import family_from, family_record
 from jaxglm.families._tweedie import Tweedie
 from jaxglm.families._two_part import Hurdle, ZeroInflated
 
@@ -47,6 +48,8 @@ __all__ = [
     "as_family",
     "between",
     "box_cox_link",
+    "family_from",
+    "family_record",
     "positive",
     "power_link",
     "real",

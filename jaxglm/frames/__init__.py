@@ -5,6 +5,7 @@ from ._dataset import Dataset, Labels, build
 from ._design import Part
 from ._encoding import Encoded, Encoding
 from ._margins import sum_coding, term_variables
+from ._record import encoding_from, encoding_record
 from ._table import Grouping, Table
 
 __all__ = [
@@ -17,6 +18,8 @@ __all__ = [
     "Part",
     "Table",
     "build",
+    "encoding_from",
+    "encoding_record",
     "parse_constraints",
     "sum_coding",
     "term_variables",

@@ -96,7 +96,7 @@ class Sample:
 
     def missing(self) -> dict[str, Mask]:
         return {name: np.isnan(values) for name, values in self.per_row.items()} | {
-            f"column {name!r}": pd.isna(series.values) for name, series in self.columns.items()
+            f"column {name!r}": pd.isna(series.array) for name, series in self.columns.items()
         }
 
     def without(self, masks: Iterable[Mask]) -> Self:

@@ -20,7 +20,7 @@ class LoglinearModel(Model):
     """The result of `loglinear`: a Poisson model of the cells."""
 
     observed: pd.Series
-    """The counts by cell; NaN for a structural zero."""
+    """The counts by cell; NaN for a structural zero. None in a loaded model."""
     as_array: bool
 
     @property
@@ -45,8 +45,8 @@ class LoglinearModel(Model):
     @property
     def fitted_table(self) -> np.ndarray | pd.Series:
         """Shaped as the array that was given, or else a Series indexed by the factors."""
-        cells = self.observed.index
-        table = self.fitted.reindex(range(len(cells)), fill_value=0.0).set_axis(cells)
+        fitted, cells = self.fitted, self.observed.index
+        table = fitted.reindex(range(len(cells)), fill_value=0.0).set_axis(cells)
         return table.to_numpy().reshape(cells.levshape) if self.as_array else table
 
 
