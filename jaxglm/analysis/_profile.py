@@ -33,6 +33,9 @@ def profile_limits(refitter: Refitter, index: int, critical: float) -> tuple[flo
 
 def _limit(refitter: Refitter, index: int, critical: float, estimate: float, step: float) -> float:
     fit, last = refitter.fit, refitter.whole
+    # An aliased column stays out, as it does for the estimate; else it would undo every change.
+    space = Subspace.holding(fit.layout.size, [index, *np.flatnonzero(fit.estimates.aliased)])
+    unit = np.arange(fit.layout.size) == index
 
     @functools.cache
     def excess(value: float) -> float:
@@ -40,7 +43,7 @@ def _limit(refitter: Refitter, index: int, critical: float, estimate: float, ste
         nonlocal last
         if value == estimate:
             return -critical
-        last = refitter.maximum(Subspace.holding(fit.layout.size, index, value), last)
+        last = refitter.maximum(space._replace(origin=value * unit), last)
         change = 2 * max(refitter.whole.merit - last.merit, 0) / fit.dispersion
         return min(np.sqrt(change), _OUTSIDE_DOMAIN * critical) - critical
 

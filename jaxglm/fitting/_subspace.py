@@ -35,9 +35,10 @@ class Subspace(NamedTuple):
     axes: Array
 
     @classmethod
-    def holding(cls, size: int, held: Any, value: float = 0.0) -> Self:
+    def holding(cls, size: int, held: Any) -> Self:
+        """The parameters at the positions `held` are zero."""
         mask = np.isin(np.arange(size), held)
-        return cls(np.where(mask, value, 0.0), np.diag(1.0 - mask))
+        return cls(np.zeros(size), np.diag(1.0 - mask))
 
     @property
     def held(self) -> Array:
@@ -142,7 +143,7 @@ class Refitter:
             return None
         if self._frees_aliased(space):
             return None
-        seen = []
+        seen: list[Any] = []
 
         def evaluate(g: Array) -> Evaluation:
             seen[:] = space.at(g), self.reopened.evaluate(space.at(g))
@@ -155,7 +156,7 @@ class Refitter:
         return Refit(space.at(found.params), merit, self.fit.status, (seen[0], seen[1]))
 
     def _frees_aliased(self, space: Subspace) -> bool:
-        aliased = self.fit.estimates.aliased
+        aliased = self.fit.estimates.aliased & ~space.held
         return bool(aliased.any() and np.any(aliased & ~self._survey(space).aliased))
 
     def _thoroughly(self, space: Subspace, guess: Array) -> Refit:

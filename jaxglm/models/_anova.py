@@ -71,13 +71,16 @@ def _without_effect(fit: Fit, term: _Term, recoding: np.ndarray) -> Subspace:
 
 def _terms(fit: Fit, sample: Sample) -> list[_Term]:
     """Without the intercept. Each column of an array is a term of its own."""
-    family, layout, terms = fit.family, fit.layout, {}
+    family, layout = fit.family, fit.layout
+    terms: dict[tuple[Any, str], _Term] = {}
     for k, at in enumerate(layout.slices):
         part = None if family.one_design or len(family.parts) == 1 else family.parts[k]
         if sample.encoding is None:
             constant = _constant_columns(fit, sample, k)
             own = {
-                n: ({n}, [at.start + j]) for j, n in enumerate(sample.names[k]) if not constant[j]
+                n: (frozenset([n]), [at.start + j])
+                for j, n in enumerate(sample.names[k])
+                if not constant[j]
             }
         elif design := _design(fit, sample, k):
             variables, first = term_variables(design), at.stop - len(design.names)
@@ -86,7 +89,7 @@ def _terms(fit: Fit, sample: Sample) -> list[_Term]:
             continue
         for name, (used, columns) in own.items():
             if used:
-                term = terms.setdefault((part, name), _Term(part, name, frozenset(used), []))
+                term = terms.setdefault((part, name), _Term(part, name, used, []))
                 term.columns.extend(columns)
     return list(terms.values())
 

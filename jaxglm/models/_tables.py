@@ -9,10 +9,14 @@ from scipy import special
 from jaxglm.fitting import Contrast, Fit
 
 
-def critical_value(fit: Fit, level: float) -> float:
-    """From t where the dispersion is estimated, so that intervals agree with the p-values."""
+def require_level(level: float) -> None:
     if not 0 < level < 1:
         raise ValueError(f"`level` must lie between 0 and 1, as 0.95 does, but is {level}.")
+
+
+def critical_value(fit: Fit, level: float) -> float:
+    """From t where the dispersion is estimated, so that intervals agree with the p-values."""
+    require_level(level)
     if fit.t_df is not None:
         return special.stdtrit(fit.t_df, (1 + level) / 2)
     return special.ndtri((1 + level) / 2)

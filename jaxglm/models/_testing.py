@@ -11,6 +11,7 @@ from jaxglm.analysis._nested import Kind, NestedTests
 from jaxglm.analysis._profile import profile_limits
 from jaxglm.fitting import Refitter, Reopened, Status, Subspace, Test
 from jaxglm.models._anova import anova_table
+from jaxglm.models._bootstrap import Bootstrap, Resampling, bootstrap
 from jaxglm.models._fitted import Fitted
 from jaxglm.models._nesting import subspace_of
 from jaxglm.models._tables import critical_value
@@ -67,6 +68,17 @@ class Testing(Fitted):
                 is robust.
         """
         return anova_table(self.fit, self._sample, type, self._tests(test))
+
+    def bootstrap(
+        self, draws: int = 1000, seed: int = 0, method: Resampling | None = None
+    ) -> Bootstrap:
+        """Refit to `draws` resamples, as one batch. The result has `coef`, `se` and `confint`.
+
+        Args:
+            method: "rows" or "clusters" draws those with replacement, and "parametric" draws new
+                responses from the fit. The default is "clusters" if the model has them, or "rows".
+        """
+        return bootstrap(self.fit, self._sample, self._index, draws, seed, method)
 
     @property
     def _robust(self) -> bool:
