@@ -2,7 +2,7 @@
 
 from jaxglm.fitting import _terms as terms
 from jaxglm.fitting._assemble import assemble, read_off
-from jaxglm.fitting._blocks import BLOCK_VALUES, Piece, Source
+from jaxglm.fitting._blocks import Piece, Source
 from jaxglm.fitting._clusters import cluster_ways
 from jaxglm.fitting._complaints import Names, complain, limit_note, warn
 from jaxglm.fitting._estimates import Estimates
@@ -26,7 +26,7 @@ from jaxglm.fitting._predict import confidence_limits
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
 from jaxglm.fitting._reading import read_path
 from jaxglm.fitting._reopened import Reopened
-from jaxglm.fitting._response import bind, class_codes
+from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Contrast, Fit, Test
 from jaxglm.fitting._robust import hat_matrices, row_terms
 from jaxglm.fitting._solution import Notes
@@ -37,7 +37,6 @@ from jaxglm.fitting._sweep import WholeSweep
 from jaxglm.fitting._tails import wald_p
 
 __all__ = [
-    "BLOCK_VALUES",
     "MAX_ITER",
     "MODEL_COV",
     "PER_ROW",
@@ -81,7 +80,6 @@ __all__ = [
     "assemble",
     "batched",
     "bind",
-    "class_codes",
     "cluster_ways",
     "compiled",
     "complain",

@@ -43,7 +43,11 @@ def bind(family: Likelihood | str, y: Any, options: Options) -> tuple[Likelihood
 
 def class_codes(family: Likelihood, labels: Any) -> Any:
     """The numbers that stand for `labels` in a family whose classes are known; else NaN."""
-    if family.levels is None or np.asarray(labels).dtype.kind in "biuf":
+    if family.levels is None:
+        return labels
+    if hasattr(labels, "categories"):  # a pandas categorical, whose missing code is -1
+        return np.append(class_codes(family, labels.categories), np.nan)[labels.codes]
+    if np.asarray(labels).dtype.kind in "biuf":
         return labels
     codes = dict(zip(family.levels, family.codes, strict=True))
     code = np.vectorize(lambda label: codes.get(label, np.nan), otypes=[float])

@@ -4,22 +4,28 @@ from ._constraints import Constraints, parse_constraints
 from ._dataset import Dataset, Labels, build
 from ._design import Part
 from ._encoding import Encoded, Encoding
+from ._files import Files, is_on_disk
 from ._margins import sum_coding, term_variables
 from ._record import encoding_from, encoding_record
+from ._scan import Chunk, Scan
 from ._table import Grouping, Table
 
 __all__ = [
+    "Chunk",
     "Constraints",
     "Dataset",
     "Encoded",
     "Encoding",
+    "Files",
     "Grouping",
     "Labels",
     "Part",
+    "Scan",
     "Table",
     "build",
     "encoding_from",
     "encoding_record",
+    "is_on_disk",
     "parse_constraints",
     "sum_coding",
     "term_variables",

@@ -10,7 +10,7 @@ import pandas as pd
 from ._design import lay_out
 from ._encoding import Encoding, columns_of
 from ._expression import Expression
-from ._formula import parse
+from ._formula import Formula, parse
 from ._table import Floats, Grouping, Mask, PerRow, Positions, Sample, Table
 from ._variable import Values, Variable, warn_of_undefined
 
@@ -60,9 +60,7 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
         context: The caller's functions and constants.
     """
     table = Table(data)
-    sources = [each.given if isinstance(each, Grouping) else each for each in per_row.values()]
-    taken = [source for source in sources if isinstance(source, str)]
-    parsed = parse(formula, table, taken, context)
+    parsed = parse_with(formula, table, per_row, context)
     right = [*parsed.predictors.values(), *parsed.offsets]
     expressions = [parsed.response, *right]
     sample = table.sample(columns_of(expressions), per_row)
@@ -71,16 +69,9 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
     variables, coded = {}, {}
     for values in evaluated:
         label = values.expression.label
-        if values.expression in parsed.offsets and values.data.shape[1:] != (1,):
-            raise ValueError(f"{label} must be one number for each row.")
         variables[label], coded[label] = Variable.learn(values, sample)
     kept = len(sample.rows)
-    encoding = Encoding(
-        tuple(lay_out(terms, variables, kept) for terms in parsed.parts),
-        variables,
-        tuple(offset.label for offset in parsed.offsets),
-        {name: _reusable(per_row[name]) for name in sample.per_row},
-    )
+    encoding = encoding_of(parsed, variables, per_row, kept)
     outcome = _response(response)
     designs, offset = encoding.assemble(coded, kept)
     dropped = len(table.index) - kept
@@ -95,6 +86,26 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
         dropped=dropped,
         encoding=encoding,
         columns={name: sample.columns[name].copy() for name in columns_of(right)},
+    )
+
+
+def parse_with(formula: str, table: Table, per_row: PerRow, context: Mapping[str, Any]) -> Formula:
+    sources = [each.given if isinstance(each, Grouping) else each for each in per_row.values()]
+    return parse(formula, table, [source for source in sources if isinstance(source, str)], context)
+
+
+def encoding_of(
+    parsed: Formula, variables: dict[str, Variable], per_row: PerRow, rows: int
+) -> Encoding:
+    """`rows` of the designs will be in memory at once."""
+    for label in (offsets := tuple(offset.label for offset in parsed.offsets)):
+        if variables[label].levels is not None or len(variables[label].fields or [label]) > 1:
+            raise ValueError(f"{label} must be one number for each row.")
+    return Encoding(
+        tuple(lay_out(terms, variables, rows) for terms in parsed.parts),
+        variables,
+        offsets,
+        {name: _reusable(given) for name, given in per_row.items() if given is not None},
     )
 
 

@@ -65,9 +65,11 @@ class Expression:
     def is_column(self) -> bool:
         return self.code in self.columns
 
-    def evaluate(self, sample: Sample, memory: Memory) -> tuple[Any, Mask]:
+    def evaluate(
+        self, sample: Sample, memory: Memory, kind: "type[Calls] | None" = None
+    ) -> tuple[Any, Mask]:
         """The result, and the rows on which a transform was handed NaN. Fills an empty `memory`."""
-        calls = _Calls(sample, memory)
+        calls = (kind or Calls)(sample, memory)
         if self.is_column:
             return sample.columns[self.columns[self.code]], calls.undefined
         scope = {
@@ -90,7 +92,7 @@ class Expression:
             raise ValueError(f"Cannot compute {self.label}, where {types}: {error}") from error
 
 
-class _Calls:
+class Calls:
     """Makes each call of an expression, so that new rows are treated as the fitted rows were."""
 
     def __init__(self, sample: Sample, memory: Memory) -> None:
@@ -131,7 +133,7 @@ def _number(value: Any) -> Any:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Routes calls through `_Calls`, and the operands of arithmetic through `_number`."""
+    """Routes calls through `Calls`, and the operands of arithmetic through `_number`."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -86,14 +86,15 @@ class Variable:
     depends_on_other_rows: bool = False
 
     @classmethod
-    def learn(cls, values: Values, sample: Sample) -> tuple[Self, Coded]:
+    def learn(cls, values: Values, sample: Sample, rows: float | None = None) -> tuple[Self, Coded]:
+        """If the sample only stands for the data, give the number of all its `rows`."""
         coded: Coded
         if isinstance(values.data, np.ndarray):
             variable, coded = cls(values.expression, values.memory, values.fields), values.data
         else:
             coded, levels = values.factorize()
             if values.is_undeclared_text:
-                _refuse_identifier(levels, len(coded), values.expression.label)
+                _refuse_identifier(levels, rows or len(coded), values.expression.label)
             contrasts = values.contrasts or TreatmentContrasts()
             variable = cls(values.expression, values.memory, levels=levels, contrasts=contrasts)
         if not values.expression.is_column and not variable._reproduces(coded, sample):
@@ -145,11 +146,12 @@ class Variable:
 def warn_of_undefined(evaluated: Iterable[Values], consequence: str) -> None:
     for values in evaluated:
         if len(rows := values.rows[values.undefined]):
-            warnings.warn(
-                f"{values.expression.label} is not defined in {len(rows)} of the rows, first in "
-                f"row {rows[0]}. {consequence}",
-                stacklevel=2,
-            )
+            warn_undefined(values.expression.label, len(rows), rows[0], consequence)
+
+
+def warn_undefined(label: str, count: int, first: int, consequence: str) -> None:
+    message = f"{label} is not defined in {count} of the rows, first in row {first}. {consequence}"
+    warnings.warn(message, stacklevel=3)
 
 
 def _require_labels(series: pd.Series, label: str) -> None:
@@ -176,7 +178,7 @@ def _refuse_numbers_as_text(levels: list[Any], rows: int, label: str) -> None:
         )
 
 
-def _refuse_identifier(levels: list[Any], rows: int, label: str) -> None:
+def _refuse_identifier(levels: list[Any], rows: float, label: str) -> None:
     rows_per_level = rows / len(levels)
     if len(levels) > _FEW_LEVELS and rows_per_level < (5 if len(levels) > 1000 else 2):
         raise ValueError(

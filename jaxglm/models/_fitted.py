@@ -3,23 +3,22 @@
 import dataclasses
 import functools
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxglm.families import Likelihood
 from jaxglm.fitting import (
-    MAX_ITER,
     Contrast,
     Fit,
-    FitWarning,
-    Ridge,
+    Options,
     Status,
     fit_named,
 )
 from jaxglm.frames import parse_constraints
 from jaxglm.models._coefficients import Coefficients
+from jaxglm.models._null import null_design, null_deviance
 from jaxglm.models._prediction import NewRows
 from jaxglm.models._sample import Rowless, Sample
 from jaxglm.models._tables import wald_table
@@ -94,28 +93,15 @@ class Fitted:
     @functools.cached_property
     def null_deviance(self) -> float:
         """Of the model with only the intercept, if there is one, the offset and the weights."""
-        sample, family = self._sample, self.fit.family.held_at(self.fit.extra)
-        if not family.has_deviance:
-            return math.nan
+        sample = self._sample
         if isinstance(sample, Rowless):
             return sample.null_deviance
-        # Without an intercept the column is zero, and a ridge settles its idle coefficient.
-        constants = [np.full((len(sample.index), 1), float(has)) for has in sample.has_intercept]
-        X = constants[0] if len(constants) == 1 else dict(zip(family.parts, constants, strict=True))
-        ridge = None if all(sample.has_intercept) else Ridge(1.0)
-        options = sample.options._replace(
-            penalty=ridge,
-            cov=None,
-            cluster=None,
-            method="newton",
-            start=None,
-            tol=None,
-            max_iter=MAX_ITER,
-            on_failure="last",
-        )
-        with warnings.catch_warnings(action="ignore", category=FitWarning):
-            null = fit_named(X, sample.y, family, False, options, sample.known_as(family), True)
-        return float(null.deviance) if null.status < Status.NOT_CONVERGED else math.nan
+
+        def refit(family: Likelihood, options: Options) -> Fit:
+            X = null_design(len(sample.index), sample.has_intercept, family)
+            return fit_named(X, sample.y, family, False, options, sample.known_as(family), True)
+
+        return null_deviance(self.fit, sample.has_intercept, sample.options, refit)
 
     def table(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """Estimate, se, statistic, p, lower and upper for each coefficient.

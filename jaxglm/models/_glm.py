@@ -16,8 +16,10 @@ from jaxglm.fitting import (
     Options,
     Penalty,
 )
+from jaxglm.frames import is_on_disk
 from jaxglm.models._model import Model
 from jaxglm.models._sample import Sample
+from jaxglm.models._streamed import model_from_files
 
 
 def glm(
@@ -47,12 +49,16 @@ def glm(
 
     Args:
         formula: such as "claims ~ age + region". It may call the caller's own functions.
-        data: a pandas or polars frame, a pyarrow table, or a dict of arrays.
+        data: a pandas or polars frame, a pyarrow table, or a dict of arrays. Or Parquet files,
+            as a path, a list of paths or a pyarrow dataset: those are read in passes, and the
+            model holds no rows.
         family: a family object, or a name such as "poisson".
 
     The other arguments are those of `fit`. A per-row option may also be a column's name.
     """
     options, family = Options.among(locals()), as_family(family)
+    if is_on_disk(data):
+        return model_from_files(formula, data, family, options, callers_names())
     return Model.of(*Sample.from_frame(formula, data, family, options, callers_names()))
 
 

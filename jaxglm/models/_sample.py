@@ -19,7 +19,7 @@ from jaxglm.fitting import (
     bind,
     cluster_ways,
 )
-from jaxglm.frames import Encoding, Grouping, Labels, build
+from jaxglm.frames import Chunk, Dataset, Encoding, Grouping, Labels, build
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,37 +55,22 @@ class Sample:
         context: Mapping[str, Any],
     ) -> tuple[Self, Likelihood]:
         """The sample, and the family with its classes known."""
-        columns = options.columns or {}
-        per_row = {name: getattr(options, name) for name in PER_ROW} | column_keys(columns)
         ways = {
             f"cluster[{k}]": Grouping(way) for k, way in enumerate(cluster_ways(options.cluster))
         }
-        found = build(formula, data, per_row | ways, context)
-        given: dict[str, Any] = {name: found.per_row.get(name) for name in PER_ROW}
-        given["offset"] = added(given["offset"], found.offset)
-        given["cluster"] = tuple(found.per_row[way] for way in ways) or None
-        options = options._replace(**given, columns=columns_among(found.per_row, columns))
-        y, remark = _response(found.response, found.response_name, family)
+        found = build(formula, data, per_row_sources(options) | ways, context)
+        clusters = tuple(found.per_row[way] for way in ways) or None
+        options = options._replace(**per_row_values(found, options), cluster=clusters)
+        y, remark = read_response(found.response, found.response_name, family)
         family, y = bind(family, y, options)
-
-        parts, wanted = found.encoding.parts, 1 if family.one_design else len(family.parts)
-        if len(parts) > wanted:
-            raise ValueError(
-                f"The formula has {len(parts)} parts separated by `|`, but the {family.name} "
-                f"family takes {wanted}."
-            )
-        # Alone, the intercept stays, since a design needs a column; it is then aliased.
-        drops = bool(family.holds_intercept) and parts[0].has_intercept and len(parts[0].names) > 1
-        spare, copies = wanted - len(parts), len(family.parts) // wanted
-        names = (parts[0].names[drops:], *(p.names for p in parts[1:]), *[("Intercept",)] * spare)
-        intercepts = (*(part.has_intercept for part in parts), *[True] * spare)
+        names, intercepts, drops = coefficient_names(found.encoding, family)
         sample = cls(
             X=by_part(found.designs, family, drops),
             y=y,
             options=options,
             add_intercept=False,
-            names=names * copies,
-            has_intercept=intercepts * copies,
+            names=names,
+            has_intercept=intercepts,
             index=found.index,
             response=found.response_name,
             formula=formula,
@@ -177,6 +162,36 @@ class Rowless(Sample):
     cluster_counts: tuple[int, ...] = ()
 
 
+def per_row_sources(options: Options) -> dict[str, Any]:
+    """What a frame is asked for."""
+    return {name: getattr(options, name) for name in PER_ROW} | column_keys(options.columns or {})
+
+
+def per_row_values(found: Dataset | Chunk, options: Options) -> dict[str, Any]:
+    """What it gave, by the names of the options."""
+    given: dict[str, Any] = {name: found.per_row.get(name) for name in PER_ROW}
+    given["offset"] = added(given["offset"], found.offset)
+    return given | {"columns": columns_among(found.per_row, options.columns or {})}
+
+
+def coefficient_names(
+    encoding: Encoding, family: Likelihood
+) -> tuple[tuple[tuple[str, ...], ...], tuple[bool, ...], bool]:
+    """A sample's `names`, `has_intercept` and `drops_intercept`."""
+    parts, wanted = encoding.parts, 1 if family.one_design else len(family.parts)
+    if len(parts) > wanted:
+        raise ValueError(
+            f"The formula has {len(parts)} parts separated by `|`, but the {family.name} "
+            f"family takes {wanted}."
+        )
+    # Alone, the intercept stays, since a design needs a column; it is then aliased.
+    drops = bool(family.holds_intercept) and parts[0].has_intercept and len(parts[0].names) > 1
+    spare, copies = wanted - len(parts), len(family.parts) // wanted
+    names = (parts[0].names[drops:], *(p.names for p in parts[1:]), *[("Intercept",)] * spare)
+    intercepts = (*(part.has_intercept for part in parts), *[True] * spare)
+    return names * copies, intercepts * copies, drops
+
+
 def column_keys(columns: Mapping[str, Any]) -> dict[str, Any]:
     """Keys that cannot clash with an option's name, and that read well in an error."""
     return {f"columns[{name!r}]": value for name, value in columns.items()}
@@ -198,7 +213,7 @@ def by_part(designs: Sequence[np.ndarray], family: Likelihood, drops_intercept: 
     return dict(zip(family.parts, (*designs, *ones), strict=True))
 
 
-def _response(
+def read_response(
     response: np.ndarray | Labels, name: str, family: Likelihood
 ) -> tuple[Any, str | None]:
     if not isinstance(response, Labels):

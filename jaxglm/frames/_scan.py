@@ -1,0 +1,242 @@
+"""A formula on files that are read in passes, coded as `build` would code all their rows."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from jaxglm._progress import progress
+
+from ._dataset import Labels, encoding_of, parse_with
+from ._encoding import columns_of
+from ._expression import Expression, Memory
+from ._files import Files
+from ._memorising import memorise, refusal
+from ._names import no_such_column
+from ._table import Floats, Mask, PerRow, Positions, Sample, Table
+from ._variable import Values, Variable, warn_undefined
+
+_MOST_LEVELS = 100_000
+_DESIGN_VALUES = 2**22
+
+
+class Chunk(NamedTuple):
+    """Some rows of what a `Dataset` holds."""
+
+    response: Floats | Labels
+    designs: tuple[Floats, ...]
+    per_row: dict[str, Floats]
+    offset: Floats | None
+    rows: Positions
+
+
+class Scan:
+    """Learns the levels, knots and centres from all rows, and then gives the rows in chunks.
+
+    Of the rows it keeps one bit each, and only in blocks where some are left out.
+    """
+
+    def __init__(
+        self, formula: str, files: Files, per_row: PerRow, context: Mapping[str, Any]
+    ) -> None:
+        self._files, self._per_row = files, _named_options(per_row, files)
+        outline = Table(dict.fromkeys(files.names, range(files.rows)))
+        self._parsed = parsed = parse_with(formula, outline, per_row, context)
+        expressions = [parsed.response, *parsed.predictors.values(), *parsed.offsets]
+        self._width = len(columns_of(expressions)) + len(self._per_row)
+        self._left_out: dict[int, np.ndarray] = {}
+        self.rows = files.rows
+
+        for block, sample in self._blocks(expressions, self._per_row):
+            self._leave_out(block, np.logical_or.reduce([*sample.missing().values()]))
+        surveys = self._survey(expressions)
+        if undefined := [survey for survey in surveys if survey.undefined]:
+            # Knots and centres must come from the rows that are fitted, so start again on those.
+            surveys = self._survey(expressions)
+            if again := [survey for survey in surveys if survey.undefined]:
+                raise ValueError(
+                    f"{again[0].expression.label} is undefined in some rows, and in others once "
+                    "those are dropped. Compute it as a column beforehand."
+                )
+            for survey in undefined:
+                label, consequence = survey.expression.label, "Those rows are left out of the fit."
+                warn_undefined(label, survey.undefined, survey.first_undefined, consequence)
+
+        self._response, outcome = surveys[0].variable(np.inf)  # which is no identifier
+        self._ordered = bool(getattr(outcome.data.dtype, "ordered", False))
+        self._variables = {s.expression.label: s.variable(self.rows)[0] for s in surveys[1:]}
+        self.encoding = encoding_of(parsed, self._variables, self._per_row, rows=1024)
+        self.response_name, self.dropped = parsed.response.label, files.rows - self.rows
+
+    def chunks(self, designs: bool = True) -> Iterator[Chunk]:
+        """One pass. Without `designs`, the predictors' columns are not even read."""
+        encoding, offsets = self.encoding, [offset.label for offset in self._parsed.offsets]
+        variables = {k: v for k, v in self._variables.items() if designs or k in offsets}
+        if not designs:
+            encoding = dataclasses.replace(encoding, parts=())
+        step = max(1, _DESIGN_VALUES // max(1, sum(len(part.names) for part in encoding.parts)))
+        expressions = [variable.expression for variable in (self._response, *variables.values())]
+        for _, sample in self._blocks(expressions, self._per_row, shown=False):
+            y = self._response.code(self._response.evaluate(sample))
+            coded = {label: v.code(v.evaluate(sample)) for label, v in variables.items()}
+            count = len(sample.rows)
+            size = -(-count // -(-count // step))
+            for at in (slice(start, start + size) for start in range(0, count, size)):
+                rows = sample.rows[at]
+                found, offset = encoding.assemble({k: v[at] for k, v in coded.items()}, len(rows))
+                per_row = {name: values[at] for name, values in sample.per_row.items()}
+                yield Chunk(self._as_response(y[at]), found, per_row, offset, rows)
+
+    def _as_response(self, coded: np.ndarray) -> Floats | Labels:
+        if (levels := self._response.levels) is not None:
+            return Labels(coded, tuple(levels), self._ordered)
+        return coded[:, 0] if coded.shape[1] == 1 else coded
+
+    def _blocks(
+        self, expressions: Sequence[Expression], per_row: PerRow, shown: bool = True
+    ) -> Iterator[tuple[int, Sample]]:
+        """The rows that are not left out, with the number of their block."""
+        columns = columns_of(expressions)
+        needed = dict.fromkeys([*columns, *(v for v in per_row.values() if isinstance(v, str))])
+        start = 0
+        with progress(self._files.rows, "row", "Learning the terms", shown) as bar:
+            for block, table in enumerate(self._files.read(list(needed), self._width)):
+                sample = Table(table).sample(columns, per_row)
+                sample = dataclasses.replace(sample, rows=sample.rows + start)
+                start += len(table)
+                if block in self._left_out:
+                    mask = np.unpackbits(self._left_out[block], count=len(table))
+                    sample = sample.without([mask.astype(bool)])
+                if len(sample.rows):
+                    yield block, sample
+                bar.update(len(table))
+
+    def _samples(self, expression: Expression) -> Iterator[Sample]:
+        return (sample for _, sample in self._blocks([expression], {}))
+
+    def _leave_out(self, block: int, unwanted: Mask) -> None:
+        """`unwanted` marks some of the rows that the block still has."""
+        if not unwanted.any():
+            return
+        self.rows -= int(unwanted.sum())
+        if block in self._left_out:
+            mask = np.unpackbits(self._left_out[block]).astype(bool)
+            mask[np.flatnonzero(~mask)[: len(unwanted)]] = unwanted
+            unwanted = mask
+        self._left_out[block] = np.packbits(unwanted)
+
+    def _survey(self, expressions: list[Expression]) -> list["_Survey"]:
+        """Learn each expression from the remaining rows, and leave out where it is undefined."""
+        self._require_rows()
+        surveys = [
+            _Survey(e, memorise(e, functools.partial(self._samples, e))) for e in expressions
+        ]
+        first = next(self._blocks(expressions, {}))[1]
+        # Of a column of numbers there is nothing to learn, so it is not read again.
+        plain = [s for s in surveys if s.expression.is_column and s.holds_numbers(first)]
+        for survey in plain:
+            survey.take(first)
+        if others := [survey for survey in surveys if survey not in plain]:
+            for block, sample in self._blocks([survey.expression for survey in others], {}):
+                self._leave_out(block, np.logical_or.reduce([s.take(sample) for s in others]))
+        self._require_rows()
+        return surveys
+
+    def _require_rows(self) -> None:
+        if not self._files.rows:
+            raise ValueError("The data has no rows.")
+        if not self.rows:
+            raise ValueError(
+                f"No rows are left to fit: each of the {self._files.rows} has a missing or "
+                "undefined value."
+            )
+
+
+class _Survey:
+    """Witnesses of an expression: a row for each level, and each block's ends and extremes."""
+
+    def __init__(self, expression: Expression, memory: Memory) -> None:
+        self.expression, self._memory = expression, memory
+        self.undefined, self.first_undefined = 0, sys.maxsize
+        self._levels: set[Any] = set()
+        self._witnesses: list[tuple[Sample, np.ndarray]] = []
+
+    def holds_numbers(self, sample: Sample) -> bool:
+        return isinstance(Values.of(self.expression, sample, self._memory).data, np.ndarray)
+
+    def take(self, sample: Sample) -> Mask:
+        """Look at a block, and tell in which of its rows the expression is undefined."""
+        values = Values.of(self.expression, sample, self._memory)
+        if values.undefined.any():
+            self.first_undefined = min(self.first_undefined, sample.rows[values.undefined][0])
+            self.undefined += int(values.undefined.sum())
+            return values.undefined
+        if isinstance(data := values.data, np.ndarray):
+            chosen = np.array([0, -1, *data.argmin(axis=0), *data.argmax(axis=0)])
+            found = data[chosen]
+        else:
+            firsts = data.reset_index(drop=True).drop_duplicates()
+            chosen = np.array([0, -1, *(r for r, v in firsts.items() if v not in self._levels)])
+            found = np.asarray(data.iloc[chosen], object)
+            self._levels.update(found)
+            if len(self._levels) > _MOST_LEVELS:
+                raise ValueError(
+                    f"{self.expression.label!r} has more than {_MOST_LEVELS:,} different values, "
+                    "too many for a factor. Leave it out, or convert it to numbers."
+                )
+        columns = {
+            name: sample.columns[name].iloc[chosen] for name in columns_of([self.expression])
+        }
+        self._witnesses.append((Sample(sample.rows[chosen], columns, {}), found))
+        return values.undefined
+
+    def variable(self, rows: float) -> tuple[Variable, Values]:
+        """The witnesses must get, among themselves, the values that they got in their blocks."""
+        samples = [sample for sample, _ in self._witnesses]
+        columns = {
+            name: _concatenated([sample.columns[name] for sample in samples], name)
+            for name in samples[0].columns
+        }
+        joined = Sample(np.concatenate([sample.rows for sample in samples]), columns, {})
+        values = Values.of(self.expression, joined, self._memory)
+        variable = Variable.learn(values, joined, rows)[0]
+        before = np.concatenate([found for _, found in self._witnesses])
+        if isinstance(values.data, np.ndarray):
+            rounding = 1e-12 * np.abs(before).max(initial=0, where=np.isfinite(before))
+            same = np.allclose(values.data, before, 0, rounding)
+        else:
+            same = np.array_equal(np.asarray(values.data, object), before)
+        if variable.depends_on_other_rows or not same:
+            raise refusal(
+                self.expression,
+                "a row's value depends on the other rows. Compute it as a column beforehand",
+            )
+        return variable, values
+
+
+def _concatenated(pieces: list[pd.Series], name: str) -> pd.Series:
+    if not isinstance(pieces[0].dtype, pd.CategoricalDtype):
+        return pd.concat(pieces, ignore_index=True)
+    try:
+        return pd.Series(pd.api.types.union_categoricals(pieces))
+    except TypeError:
+        raise ValueError(
+            f"The ordered categories of {name!r} differ within the data. Store it as text, and "
+            f"give the order as C({name}, levels=[...])."
+        ) from None
+
+
+def _named_options(per_row: PerRow, files: Files) -> dict[str, Any]:
+    given: dict[str, Any] = {
+        option: value for option, value in per_row.items() if value is not None
+    }
+    for option, value in given.items():
+        if isinstance(value, str) and value not in files.names:
+            raise no_such_column(value, files.names, option)
+        if not isinstance(value, str) and np.ndim(value):
+            raise ValueError(f"With data in files, {option} must be a column's name or a number.")
+    return given

@@ -1,0 +1,68 @@
+"""A model from files, whose rows pass through memory and are not kept."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm.families import Likelihood
+from jaxglm.fitting import Fit, Options, Piece, Source, fit_source
+from jaxglm.frames import Chunk, Files, Scan
+from jaxglm.models._model import Model
+from jaxglm.models._null import null_design, null_deviance
+from jaxglm.models._sample import (
+    Rowless,
+    by_part,
+    coefficient_names,
+    per_row_sources,
+    per_row_values,
+    read_response,
+)
+
+
+def model_from_files(
+    formula: str, data: Any, family: Likelihood, options: Options, context: Mapping[str, Any]
+) -> Model:
+    files = Files(data)
+    scan = Scan(formula, files, per_row_sources(options), context)
+
+    def source(design: Callable[[Chunk], Any], reads_predictors: bool = False) -> Source:
+        def read() -> Iterator[Piece]:
+            for chunk in scan.chunks(reads_predictors):
+                y = read_response(chunk.response, scan.response_name, family)[0]
+                yield Piece(design(chunk), y, per_row_values(chunk, options), chunk.rows)
+
+        return Source(read, files.name)
+
+    family = source(lambda _: None).bound(family, options)
+    names, has_intercept, drops = coefficient_names(scan.encoding, family)
+    first = next(scan.chunks(designs=False))
+    no_rows = jax.tree.map(lambda _: np.zeros(0), per_row_values(first, options))
+    sample = Rowless(
+        options=options._replace(**no_rows),
+        add_intercept=False,
+        names=names,
+        has_intercept=has_intercept,
+        response=scan.response_name,
+        formula=formula,
+        encoding=scan.encoding,
+        drops_intercept=drops,
+        remark=read_response(first.response, scan.response_name, family)[1],
+        dropped=scan.dropped,
+        origin="fitted from files",
+        null_deviance=math.nan,
+    )
+    known = sample.known_as(family)
+    rows = source(lambda chunk: by_part(chunk.designs, family, drops), reads_predictors=True)
+    fit = fit_source(rows, family, False, sample.options, known)
+
+    # Now, while the files are known to be as they were.
+    def refit(held: Likelihood, plain: Options) -> Fit:
+        constants = source(lambda chunk: null_design(len(chunk.rows), has_intercept, held))
+        return fit_source(constants, held, False, plain, known)
+
+    null = null_deviance(fit, has_intercept, sample.options, refit)
+    return Model(fit, dataclasses.replace(sample, null_deviance=null))
