@@ -50,8 +50,8 @@ class NestedTests:
         """The test that a chi-square `statistic` gives."""
         if df == 0:
             return Test(np.nan, 0, np.nan)
-        if self.kind in ("wald", "F") and self.fit.family.estimates_dispersion:
-            p = wald_p(np.float64(statistic), df, self.fit.df_resid)
+        if self.kind in ("wald", "F") and self.fit.t_df is not None:
+            p = wald_p(np.float64(statistic), df, self.fit.t_df)
         else:
             p = special.chdtrc(df, statistic)
         return Test(float(statistic / df if self.kind == "F" else statistic), int(df), float(p))

@@ -97,6 +97,11 @@ class Testing(Fitted):
             Reopened(self.fit, sample.X, sample.y, sample.options._replace(cov="model"))
         )
 
+    def _ratio_to(self, smaller: "Testing") -> Test:
+        for model in (self, smaller):
+            model._require_likelihood("test='wald'")
+        return lr_test(smaller.fit, self.fit)
+
     def _require_likelihood(self, instead: str) -> None:
         if self._robust:
             raise ValueError(
@@ -135,9 +140,7 @@ def compare(smaller: Testing, larger: Testing, test: Kind | None = None) -> Test
         if frees_extra:
             raise ValueError("Only test='lr' compares models that differ in what `extra` they fit.")
         return tests(space, Subspace.holding(larger.fit.layout.size, []))
-    for model in (larger, smaller):
-        model._require_likelihood("test='wald'")
-    statistic, df, p = lr_test(smaller.fit, larger.fit)
+    statistic, df, p = larger._ratio_to(smaller)
     if tests.kind == "F":
         return tests.referred(statistic, int(df))
     return Test(float(statistic), int(df), float(p))

@@ -1,0 +1,49 @@
+"""The predictions of a model."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import pandas as pd
+
+from jaxglm.fitting import Fit
+from jaxglm.models._fitted import Fitted
+from jaxglm.models._prediction import NewRows, confidence_band
+from jaxglm.models._tables import critical_value
+
+
+class Predicting(Fitted):
+    def predict(
+        self,
+        data: Any = None,
+        scale: Literal["response", "link"] = "response",
+        *,
+        interval: Literal["confidence"] | None = None,
+        level: float = 0.95,
+        offset: Any = None,
+        exposure: Any = None,
+        columns: Mapping[str, Any] | None = None,
+    ) -> pd.Series | pd.DataFrame:
+        """One value for each row of `data`, or of the fitted rows; NaN where an input is missing.
+
+        Per-row values are read from the columns that the fit named, unless they are given here.
+        With `interval`, the result has the columns estimate, lower and upper.
+        """
+        rows = self._rows(data, scale, offset, exposure, columns)
+        return self._predicted(self.fit, rows, scale, interval, level)
+
+    def _rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
+        if data is not None:
+            return self._new_rows(data, scale, offset, exposure, columns)
+        if not (offset is None and exposure is None and columns is None):
+            raise ValueError("`offset`, `exposure` and `columns` go with `data`; pass it too.")
+        return NewRows.of_sample(self._sample)
+
+    @staticmethod
+    def _predicted(
+        fit: Fit, rows: NewRows, scale: str, interval: str | None, level: float
+    ) -> pd.Series | pd.DataFrame:
+        if interval is None:
+            return rows.predicted(fit, scale)
+        if interval != "confidence":
+            raise ValueError(f"`interval` must be 'confidence' or None, not {interval!r}.")
+        return confidence_band(fit, rows, scale, critical_value(fit, level))
