@@ -44,6 +44,7 @@ from jaxglm.fitting import (
 
 if TYPE_CHECKING:
     from jaxglm.analysis import adjust_p, lr_test, score_test
+    from jaxglm.correlated import conditional_logit, gee, glmm
     from jaxglm.models import Model, glm, hazard, loglinear
     from jaxglm.models._storage import load
     from jaxglm.models._testing import compare
@@ -81,9 +82,12 @@ __all__ = [
     "between",
     "box_cox_link",
     "compare",
+    "conditional_logit",
     "fit",
     "fit_many",
+    "gee",
     "glm",
+    "glmm",
     "hazard",
     "load",
     "loglinear",

@@ -1,0 +1,191 @@
+"""`gee`: the mean of correlated rows, by generalized estimating equations."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.correlated._equations import Equations, Root, solve
+from jaxglm.correlated._groups import read
+from jaxglm.correlated._independent import Independent
+from jaxglm.correlated._model import GroupedModel, ending
+from jaxglm.correlated._result import as_fit, ordinary
+from jaxglm.correlated._working import STRUCTURES, Exchangeable, Independence, Times, Working
+from jaxglm.families import Likelihood, as_family
+from jaxglm.fitting import ConvergenceError, Options, Place, Status
+from jaxglm.models import callers_names
+from jaxglm.solver import invert
+
+_FEW_GROUPS = 40
+_COVARIANCES = {
+    "robust": "Standard errors are robust to any correlation within groups",
+    "corrected": "Standard errors are robust, with Mancl and DeRouen's correction for few groups",
+    "model": "Standard errors take the working correlation to be true",
+}
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class GEEModel(GroupedModel):
+    """The result of `gee`. It has no likelihood, so `loglik`, `deviance` and `aic` are NaN."""
+
+    _correlation: float | pd.DataFrame
+    qic: float
+    """Pan's criterion: minus twice the quasi-likelihood under independence, plus twice `cic`."""
+    cic: float
+    """The trace of the robust covariance over that under independence."""
+
+    _tests_offered = ("wald",)
+    _why_not = "GEE has no likelihood: it states only the means, and how the rows might correlate."
+
+    @property
+    def correlation(self) -> float | pd.DataFrame:
+        """The working correlation's parameter; for "unstructured", its matrix."""
+        return self._correlation * 1.0
+
+
+def gee(
+    formula: str,
+    data: Any,
+    family: Likelihood | str,
+    *,
+    group: Any,
+    correlation: Literal["independence", "exchangeable", "ar1", "unstructured"] = "exchangeable",
+    time: Any = None,
+    cov: Literal["robust", "corrected", "model"] = "robust",
+    weights: Any = None,
+    trials: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    columns: Mapping[str, Any] | None = None,
+) -> GEEModel:
+    """Fit the population's mean response to rows that are correlated within groups.
+
+    Args:
+        family: any with one linear predictor and a variance function.
+        group: a column's name, or a label for each row. The rows may come in any order.
+        correlation: the working correlation. A good one gives smaller errors, but the estimates
+            and robust standard errors hold under a wrong one too.
+        time: for "ar1" and "unstructured", when each row was observed. By default the rows of a
+            group are at times 1, 2, ... in the order of the data.
+        cov: "robust", "corrected" for few groups (with t tests), or "model".
+
+    The other arguments are those of `glm`.
+    """
+    choices = (("correlation", correlation, tuple(STRUCTURES)), ("cov", cov, tuple(_COVARIANCES)))
+    for name, value, allowed in choices:
+        if value not in allowed:
+            raise ValueError(f"`{name}` must be one of {allowed}, not {value!r}.")
+    family = _checked(as_family(family))
+    options = Options(
+        weights=weights, trials=trials, offset=offset, exposure=exposure, columns=columns
+    )
+    labellings = {"group": group} | ({} if time is None else {"time": time})
+    sample, family, labels = read(formula, data, family, options, callers_names(), **labellings)
+    times = None if time is None else Times.of(labels["time"])
+    start = Independent(sample, family, labels["group"], None if times is None else times.codes)
+    groups, rank = start.groups, start.design.shape[1]
+    if cov == "corrected" and len(groups) <= rank:
+        raise ValueError(f"cov='corrected' needs more groups than the {rank} coefficients.")
+
+    with Place.of(None).scope():
+        working = _working(correlation, start, times)
+        plain = Independence(groups, working.times, working.roots)
+        first = Equations.at(np.zeros(rank), start, plain)
+        _require_residuals(start, first)
+        root, edge = solve(start, working, first), None
+        if isinstance(working, Exchangeable) and not root.converged and (root.improper or 0) < 0:
+            edge = (
+                f"The working correlation came out as {root.improper:.3g}, lower than "
+                f"{groups.sizes.max():,} rows can have among themselves, so it is taken as 0."
+            )
+            root = solve(start, plain, first)
+        _require_root(root, correlation)
+
+        found, transform = root.equations, start.basis.transform
+        spread = robust = found.robust(groups)
+        if cov == "corrected":
+            spread = found.corrected(groups)
+        elif cov == "model":
+            spread = found.dispersion * invert(found.information)
+        change = ordinary(transform @ root.move, transform @ spread @ transform.T, root.iterations)
+        fit = as_fit(
+            start.moved(change.estimates(start.basis.kept)),
+            start.fit.family,
+            start.fit.layout,
+            nobs=start.fit.nobs,
+            iterations=root.iterations,
+            on_edge=edge is not None,
+            dispersion=found.dispersion,
+            df_groups=len(groups) - rank if cov == "corrected" else None,
+        )
+
+    cic = float(np.sum(first.information * robust) / first.dispersion)
+    qic = float(2 * cic - 2 * found.quasi_likelihood)
+    few = cov == "robust" and len(groups) < _FEW_GROUPS
+    facts = [
+        *working.describe(found.correlation),
+        f"Dispersion {found.dispersion:.6g} (Pearson); QIC {qic:.2f}; CIC {cic:.3f}",
+        _COVARIANCES[cov] + "; with so few groups they run small, and cov='corrected' helps" * few,
+    ]
+    title = [f"GEE, {correlation}, in {groups}", family.description]
+    notes = title, facts, ending(fit, sample, edge)
+    return GEEModel(fit, sample, groups, *notes, working.named(found.correlation), qic, cic)
+
+
+def _checked(family: Likelihood) -> Likelihood:
+    if not family.has_variance:
+        raise ValueError(
+            f"GEE needs a family with one mean and a variance function, which {family.name} lacks. "
+            "Give a custom Family its `variance`, or use glmm or glm(..., cluster=)."
+        )
+    if family.estimated:
+        raise ValueError(
+            f"GEE has no likelihood by which to estimate {', '.join(family.estimated)}. Give a "
+            "number, as in NegativeBinomial(theta=2.0); `glm` can suggest one."
+        )
+    return family
+
+
+def _working(correlation: str, start: Independent, times: Times | None) -> Working:
+    groups = start.groups
+    if correlation != "independence" and groups.sizes.max() == 1:
+        raise ValueError(
+            "Every group has one row, so there is no correlation to estimate. Check `group`, or "
+            "use correlation='independence'."
+        )
+    if times is None:
+        times = Times(groups.ranks, pd.RangeIndex(1, groups.sizes.max() + 1))
+    else:
+        times = times._replace(codes=times.codes[groups.rows])
+    return STRUCTURES[correlation](groups, times, np.sqrt(start.rows.weight))
+
+
+def _require_residuals(start: Independent, first: Equations) -> None:
+    if start.fit.status == Status.BOUNDARY:
+        raise ConvergenceError(
+            "Some fitted means lie on the edge of their range, where they have no variance by "
+            "which to scale a residual. Use a link that keeps them inside, or for risk ratios "
+            "Poisson()."
+        )
+    eta = start.eta
+    rounding = (
+        1e-26 * np.mean(np.diag(first.information)) * (eta @ eta + len(eta) * bool(eta.any()))
+    )
+    if not len(eta) * first.dispersion > rounding:
+        raise ValueError(
+            "The model fits every row exactly, so there are no residuals to correlate."
+        )
+
+
+def _require_root(root: Root, correlation: str) -> None:
+    if root.converged:
+        return
+    cause = "the steps did not settle"
+    if root.improper is not None:
+        cause = "the residuals give a working correlation matrix that is not positive definite"
+    raise ConvergenceError(
+        f"The estimating equations were not solved in {root.iterations} iterations: {cause}. Use a "
+        f"simpler correlation than {correlation!r}; the robust standard errors hold under any."
+    )

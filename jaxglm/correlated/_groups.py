@@ -1,0 +1,111 @@
+"""Which rows belong together, and when each was observed."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxglm.families import Likelihood
+from jaxglm.fitting import Options
+from jaxglm.frames import Table
+from jaxglm.models import Sample
+
+
+class Labelled(NamedTuple):
+    """Row i has the label `labels[codes[i]]`."""
+
+    codes: np.ndarray
+    labels: pd.Index
+
+
+def read(
+    formula: str,
+    data: Any,
+    family: Likelihood,
+    options: Options,
+    context: Mapping[str, Any],
+    **labellings: Any,
+) -> tuple[Sample, Likelihood, dict[str, Labelled]]:
+    """`Sample.from_frame`, and the `labellings` of its rows. A row that lacks one is left out."""
+    table, found = Table(data), {}
+    for name, given in labellings.items():
+        if not isinstance(given, str) and np.shape(given)[:1] != (len(table.index),):
+            raise ValueError(
+                f"`{name}` must be one column's name, or a label for each of the "
+                f"{len(table.index):,} rows."
+            )
+        found[name] = codes, _ = table.labels(given, name)
+        if len(codes) and np.isnan(codes).all():
+            raise ValueError(f"`{name}` is missing in every row.")
+    options = options._replace(cluster=tuple(labellings.values()))
+    sample, family = Sample.from_frame(formula, data, family, options, context)
+    kept = {
+        name: Labelled(codes[sample.positions].astype(np.intp), labels)
+        for name, (codes, labels) in found.items()
+    }
+    options = sample.options._replace(cluster=None)
+    return dataclasses.replace(sample, options=options), family, kept
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Groups:
+    """Some rows of a sample, one group after another. Per-row arrays here are in that order."""
+
+    rows: np.ndarray
+    sizes: np.ndarray
+    labels: pd.Index
+
+    @classmethod
+    def of(cls, group: Labelled, wanted: np.ndarray, within: np.ndarray | None = None) -> Self:
+        """The `wanted` rows. In a group they are sorted by `within`, or else stay as they were."""
+        rows = np.flatnonzero(wanted)
+        keys = (group.codes[rows],) if within is None else (within[rows], group.codes[rows])
+        sizes = np.bincount(keys[-1], minlength=len(group.labels))
+        return cls(rows[np.lexsort(keys)], sizes[sizes > 0], group.labels[sizes > 0])
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __str__(self) -> str:
+        least, most = self.sizes.min(), self.sizes.max()
+        span = f"{least:,}" if least == most else f"{least:,} to {most:,}"
+        return f"{len(self):,} group{'s' * (len(self) > 1)} of {span} row{'s' * int(most > 1)}"
+
+    @functools.cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    @functools.cached_property
+    def codes(self) -> np.ndarray:
+        return self.spread(np.arange(len(self)))
+
+    @functools.cached_property
+    def ranks(self) -> np.ndarray:
+        """Each row's position in its group."""
+        return np.arange(len(self.rows)) - self.spread(self.starts)
+
+    def spread(self, per_group: np.ndarray) -> np.ndarray:
+        return np.repeat(per_group, self.sizes, axis=0)
+
+    def sums(self, per_row: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        count = len(self.rows)
+        weights = np.ones(count) if weights is None else weights
+        members = sparse.csr_array((weights, np.arange(count), np.append(self.starts, count)))
+        return members @ per_row
+
+    def varies(self, per_row: np.ndarray) -> np.ndarray:
+        """For each group, whether its rows differ."""
+        return self.sums(per_row != self.spread(per_row[self.starts])) > 0
+
+    def of_size(self, size: int) -> np.ndarray:
+        """(groups, size): the rows of the groups that are so large."""
+        return self.starts[self.sizes == size, None] + np.arange(size)
+
+
+def capacity(count: int) -> int:
+    """Room for `count` entries, among few sizes, so that other data compile nothing new."""
+    return max(256, 1 << (int(count) - 1).bit_length())

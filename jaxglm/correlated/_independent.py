@@ -1,0 +1,113 @@
+"""The fit that takes the rows as independent, from which GEE and the mixed model set out.
+
+It checks the input and finds aliased columns and separation. Rows that it predicts perfectly stay
+so whatever ties them to others, and are set aside: in the limit they say nothing.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.correlated._basis import Basis
+from jaxglm.correlated._groups import Groups, Labelled, capacity
+from jaxglm.families import Likelihood, Values
+from jaxglm.fitting import ConvergenceError, Estimates, FitWarning, Rows, Status, compiled
+from jaxglm.models import Model, NewRows, Sample
+
+RowFunction = Callable[[Likelihood, Rows, Array, Values], Any]
+
+
+class Independent:
+    """The GLM, and the rows that are left to fit, by group.
+
+    Their linear predictor is `eta + design @ move`, where `eta` is the GLM's, and is also the rows'
+    offset. The design is orthonormal.
+    """
+
+    def __init__(
+        self, sample: Sample, family: Likelihood, group: Labelled, within: np.ndarray | None = None
+    ) -> None:
+        if len(family.parts) > 1:
+            raise ValueError(
+                f"Groups need a family with one linear predictor, and {family.name} has "
+                f"{len(family.parts)}. For its standard errors, use glm(..., cluster=)."
+            )
+        with warnings.catch_warnings(action="ignore", category=FitWarning):
+            self.fit = fit = Model.of(sample, family).fit
+        rows, own = sample.reopen(fit).rows, NewRows.of_sample(sample)
+        eta = own.predicted(fit, "link").to_numpy()
+        left = rows.active & np.isfinite(eta)
+        if fit.status == Status.SEPARATED:
+            aside = rows.active & ~left
+            exact = family.levels or np.allclose(
+                own.predicted(fit, "response")[aside], rows.response[aside]
+            )
+            if not (left.any() and exact):
+                self.refuse_separation(sample)
+
+        self.groups = Groups.of(group, left, within)
+        if len(self.groups) < 2:
+            raise ValueError("`group` puts every row in one group, and at least two are needed.")
+        self.rows = take(rows._replace(designs=(), offset=eta), self.groups.rows)
+        self.eta = eta[self.groups.rows]
+        X = np.asarray(sample.X).take(self.groups.rows, axis=0)
+        X[:, fit.estimates.aliased[: X.shape[1]]] = 0
+        # Thresholds take up a constant, and would be nearly collinear with columns far from zero.
+        self.centres = X.mean(axis=0) if family.holds_intercept else np.zeros(X.shape[1])
+        X -= self.centres
+        self.basis = Basis.of(X)
+        self.design = self.basis.applied_to(X)
+
+    def refuse_separation(self, sample: Sample) -> None:
+        diverging = ~np.isfinite(self.fit.coef) & ~self.fit.estimates.aliased[: len(self.fit.coef)]
+        raise ConvergenceError(
+            f"Separation: {', '.join(np.compress(diverging, sample.names[0]))} cannot be estimated "
+            "finitely, and leave nothing from which to learn about the groups. Merge or drop "
+            "those terms."
+        )
+
+    @property
+    def free(self) -> np.ndarray:
+        """The GLM's estimated extras, on their unconstrained scale."""
+        return self.fit.estimates.finite[self.fit.layout.coef_count :]
+
+    def each_row(self, function: RowFunction, move: np.ndarray | None = None) -> Any:
+        """`function(family, row, eta, values)`, with the rows first in each of its results."""
+        eta = self.eta if move is None else self.eta + self.design @ move
+        padded = self._padded._replace(offset=np.resize(eta, len(self._padded.y)))
+        found = _each_row(function, self.fit.family, padded, self.free)
+        return jax.tree.map(lambda values: values[: len(self.rows.y)], found)
+
+    def moved(self, change: Estimates) -> Estimates:
+        """The GLM's coefficients plus those of `change`, and the extras of `change` alone."""
+        count, own = self.fit.layout.coef_count, self.fit.estimates
+
+        def coefs(name: str) -> np.ndarray:
+            return np.pad(getattr(own, name)[:count], (0, len(change.finite) - count))
+
+        added = ("finite", "direction", "undetermined", "unsigned")
+        sums = {name: coefs(name) + getattr(change, name) for name in added}
+        return change._replace(**sums, aliased=coefs("aliased"))
+
+    @functools.cached_property
+    def _padded(self) -> Rows:
+        return jax.tree.map(lambda values: np.resize(values, capacity(len(values))), self.rows)
+
+
+def take(rows: Rows, chosen: np.ndarray) -> Rows:
+    return jax.tree.map(lambda values: values[chosen], rows)
+
+
+def over_rows(function: RowFunction, family: Likelihood, rows: Rows, values: Values) -> Any:
+    """`function` of each row, whose offset is its whole linear predictor."""
+    return jax.vmap(lambda row: function(family, row, row.offset[None], values | row.columns))(rows)
+
+
+@functools.partial(compiled, static=(0,))
+def _each_row(function: RowFunction, family: Likelihood, rows: Rows, free: Array) -> Any:
+    return over_rows(function, family, rows, family.values(free))

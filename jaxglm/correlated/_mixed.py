@@ -1,0 +1,135 @@
+"""The result of `glmm`, and its three kinds of prediction."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from jaxglm._arrays import Array
+from jaxglm.correlated._groups import Labelled
+from jaxglm.correlated._model import LikelihoodModel
+from jaxglm.families import Likelihood, Values
+from jaxglm.fitting import Test, wald_p
+from jaxglm.frames import Table
+from jaxglm.models import Model, Testing, added
+
+_STEP = 1 / 8
+_GRID = _STEP * np.arange(-128, 129)
+"""Values of a standard normal. The trapezium rule stays accurate where a link is nearly a step."""
+_POLES = ("inverse", "inverse_square", "sqrt")
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class MixedModel(LikelihoodModel):
+    """The result of `glmm`. The intercepts' standard deviation is `extra["group_sd"]`."""
+
+    nodes: int
+    _effects: pd.DataFrame
+    _group: Labelled
+    _column: str | None
+
+    @property
+    def group_effects(self) -> pd.DataFrame:
+        """Each group's likeliest intercept given its rows, `mode`, and the `sd` about that."""
+        return self._effects.copy()
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The fitted means, with each group's own intercept."""
+        return self.predict()
+
+    def predict(
+        self,
+        data: Any = None,
+        scale: Literal["response", "link"] = "response",
+        *,
+        kind: Literal["conditional", "typical", "population"] = "conditional",
+        group: Any = None,
+        interval: Literal["confidence"] | None = None,
+        level: float = 0.95,
+        offset: Any = None,
+        exposure: Any = None,
+        columns: Mapping[str, Any] | None = None,
+    ) -> pd.Series | pd.DataFrame:
+        """One value for each row of `data`, or of the fitted rows.
+
+        Args:
+            kind: "conditional" adds the mode of the row's group, or zero for a group that the fit
+                has not seen. "typical" adds zero. "population" averages the mean over all groups.
+            group: the groups of `data`, if they are not in the column that the fit named.
+
+        The other arguments are as for a `glm`.
+        """
+        if kind not in (kinds := ("conditional", "typical", "population")):
+            raise ValueError(f"`kind` must be one of {kinds}, not {kind!r}.")
+        if group is not None and (data is None or kind != "conditional"):
+            raise ValueError("`group` goes with `data` and kind='conditional'.")
+        fit, rows = self.fit, self._rows(data, scale, offset, exposure, columns)
+        if kind == "conditional":
+            if interval is not None:
+                raise ValueError(
+                    "An interval would leave out the error in the groups' modes. It is offered for "
+                    "kind='typical' and kind='population'."
+                )
+            shift = added(rows.per_row["offset"], self._modes_for(data, group))
+            rows = rows._replace(per_row=rows.per_row | {"offset": shift})
+        elif kind == "population" and scale != "link":
+            fit = dataclasses.replace(fit, family=_Averaged(fit.family))
+        return self._predicted(fit, rows, scale, interval, level)
+
+    def _modes_for(self, data: Any, group: Any) -> np.ndarray:
+        codes, labels = self._group
+        if data is not None:
+            table, group = Table(data), self._column if group is None else group
+            if group is None or (isinstance(group, str) and group not in table.names):
+                raise ValueError(
+                    "A conditional prediction needs each row's group. Pass `group`, or ask for "
+                    "kind='population' or kind='typical'."
+                )
+            found, labels = table.labels(group, "group")
+            if len(found) != len(table.index):
+                raise ValueError(f"`group` has {len(found)} labels, for {len(table.index)} rows.")
+            codes = np.nan_to_num(found, nan=-1).astype(int)
+        known = self._effects.index.astype(object).get_indexer(labels.astype(object))
+        return np.append(np.append(self._effects["mode"], 0.0)[known], np.nan)[codes]
+
+    def _ratio_to(self, smaller: Testing) -> Test:
+        """Against a GLM, the estimate of `group_sd` is zero half the time, and adds nothing."""
+        if not isinstance(smaller, Model) or type(smaller.fit.family) is not type(self.fit.family):
+            return super()._ratio_to(smaller)
+        smaller._require_likelihood("a model without it")
+        statistic, df, p = self._ratio(smaller)
+        without = wald_p(np.float64(statistic), df - 1, None) if df > 1 else statistic < 1e-8
+        return Test(statistic, df, float(p + without) / 2)
+
+
+class _Averaged(Likelihood):
+    """A family that serves only to predict: its mean is that over the random intercept."""
+
+    _static = (*Likelihood._static, "levels", "holds_intercept")
+
+    def __init__(self, family: Likelihood) -> None:
+        if (link := family.links[0].built_in_name) in _POLES:
+            raise ValueError(
+                f"Under the {link} link a normal intercept can take the mean out of its range, so "
+                "it has no average. Use kind='typical', or a log link."
+            )
+        super().__init__(family.name, family.links[0], family.own_extra)
+        self.levels, self.holds_intercept = family.levels, family.holds_intercept
+        self._bare = family.replace(links=(), own_extra={})  # lest they be in the pytree twice
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        raise NotImplementedError
+
+    def mean(self, eta: Array, values: Values) -> Array:
+        family = self._bare.replace(links=self.links)
+
+        def add(total: Array, u: Array) -> tuple[Array, None]:
+            mean = family.mean(eta + values["group_sd"] * u, values)
+            return total + _STEP * jax.scipy.stats.norm.pdf(u) * mean, None
+
+        return jax.lax.scan(add, jnp.zeros_like(family.mean(eta, values)), _GRID)[0]

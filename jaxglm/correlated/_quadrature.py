@@ -1,0 +1,263 @@
+"""The likelihood of a random intercept, by adaptive Gauss-Hermite quadrature.
+
+A group's intercept is `group_sd * u`, with a standard normal `u`. So the likelihood is smooth and
+even in `group_sd`, and zero is an ordinary point. The nodes are centred on the mode of `u` and
+scaled to its curvature. Both move with the parameters, and the derivatives follow them, so they
+are exact for any number of nodes.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from jaxglm._arrays import Array
+from jaxglm.correlated._groups import capacity
+from jaxglm.correlated._independent import Independent, RowFunction, over_rows, take
+from jaxglm.families import Likelihood, Values
+from jaxglm.fitting import Place, Rows
+
+_BLOCK = 2048
+_IMPOSSIBLE = -1e100
+"""The log of a likelihood of zero. Unlike minus infinity, it can be multiplied by zero."""
+_MOST_STEPS = 200
+
+
+class Rule(NamedTuple):
+    """The integral of f over the line, over sqrt(2 pi), is the sum of exp(log_weights) f(nodes)."""
+
+    nodes: Array
+    log_weights: Array
+
+    @classmethod
+    def of(cls, count: int) -> "Rule":
+        nodes, weights = special.roots_hermitenorm(count)
+        nodes, weights = nodes[weights > 0], weights[weights > 0]
+        return cls(nodes, np.log(weights / weights.sum()) + nodes**2 / 2)
+
+
+class Block(NamedTuple):
+    """Whole groups, end to end, filled up to a size that many blocks share."""
+
+    rows: Rows
+    design: Array
+    codes: Array
+    slots: Array
+    """The groups' numbers among all, and -1 for filling."""
+    harmless: Array
+    """A linear predictor at which every row has finite derivatives."""
+
+
+def _blocks(start: Independent) -> Iterator[Block]:
+    groups, harmless = start.groups, np.median(start.eta)
+    # Large groups go in blocks of their own, so that the others' stay in cache.
+    for members in map(np.flatnonzero, (groups.sizes <= _BLOCK, groups.sizes > _BLOCK)):
+        if not members.size:
+            continue
+        ends, cuts = np.cumsum([0, *groups.sizes[members]]), [0]
+        room = capacity(max(groups.sizes[members].max(), min(ends[-1], _BLOCK)))
+        while cuts[-1] < len(members):
+            cuts.append(int(np.searchsorted(ends, ends[cuts[-1]] + room, "right")) - 1)
+        slots = capacity(np.diff(cuts).max())
+        for own in np.split(members, cuts[1:-1]):
+            sizes = groups.sizes[own]
+            codes = np.repeat(np.arange(len(own), dtype=np.int32), sizes)
+            chosen = np.arange(len(codes)) + (groups.starts[own] - np.cumsum(sizes) + sizes)[codes]
+            chosen, present = np.resize(chosen, room), np.arange(room) < len(codes)
+            yield Block(
+                take(start.rows, chosen)._replace(present=present),
+                start.design[chosen],
+                np.resize(codes, room),
+                np.pad(own, (0, slots - len(own)), constant_values=-1),
+                harmless,
+            )
+
+
+class Marginal:
+    """Sums over all groups. `params` are the move of the coefficients, then the family's extras."""
+
+    def __init__(self, start: Independent, family: Likelihood, place: Place) -> None:
+        self.family, self.place, self.count = family, place, len(start.groups)
+        self.blocks = jax.device_put(list(_blocks(start)))
+
+    def derivatives(self, params: np.ndarray, along: np.ndarray, rule: Rule) -> Any:
+        """The log-likelihood, and its score and information along the columns of a basis."""
+
+        def of_block(block: Block) -> Any:
+            modes = _modes(block, self.family, params)
+            return jax.device_get(_derivatives(block, self.family, params, modes, rule, along))
+
+        loglik, score, information = jax.tree.map(
+            lambda *parts: sum(parts), *self.place.map(of_block, self.blocks)
+        )
+        loglik = loglik if loglik > -np.sqrt(-_IMPOSSIBLE) else np.float64(np.nan)
+        return loglik, score, (information + information.T) / 2
+
+    def logliks(self, params: np.ndarray, rule: Rule) -> np.ndarray:
+        return self._by_group(
+            lambda block: _logliks(
+                block, self.family, params, _modes(block, self.family, params), rule
+            )
+        )
+
+    def modes(self, params: np.ndarray) -> np.ndarray:
+        """(groups, 2): the mode of `u`, and the curvature there."""
+        return self._by_group(lambda block: np.column_stack(_modes(block, self.family, params)[:2]))
+
+    def _by_group(self, function: Any) -> np.ndarray:
+        parts = self.place.map(lambda block: np.asarray(function(block)), self.blocks)
+        slots = np.concatenate([block.slots for block in self.blocks])
+        return np.concatenate(list(parts))[np.argsort(slots)[-self.count :]]
+
+
+def _kernel(family: Likelihood, row: Rows, eta: Array, values: Values) -> Array:
+    return family.kernel(row.response, eta, values)
+
+
+def _second_order(function: Any, at: Array) -> tuple[Array, Array, Array]:
+    """An elementwise function, its slope, and minus its second derivative."""
+    ones = (jnp.ones_like(at),)
+    (value, slope), (_, second) = jax.jvp(lambda at: jax.jvp(function, (at,), ones), (at,), ones)
+    return value, slope, -second
+
+
+def kernel_terms(family: Likelihood, row: Rows, eta: Array, values: Values) -> tuple[Array, ...]:
+    return _second_order(lambda eta: row.weight * _kernel(family, row, eta[None], values), eta[0])
+
+
+class _Held(NamedTuple):
+    """Rows whose derivatives overflow, with their kernels: they count as those constants.
+
+    Such a row is on a flat tail, or else makes its node as good as impossible.
+    """
+
+    rows: Array
+    kernels: Array
+
+
+class _Modes(NamedTuple):
+    u: Array
+    curvature: Array
+    held: _Held
+
+
+class _Joint:
+    """The log density of a block's responses and its groups' `u`, less constants."""
+
+    def __init__(self, block: Block, family: Likelihood, params: Array) -> None:
+        width = block.design.shape[1]
+        self.block, self.family, self.values = block, family, family.values(params[width:])
+        self.fixed = block.rows.offset + block.design @ params[:width]
+        self.dispersion = self.values["dispersion"] if family.estimates_dispersion else 1.0
+        self.weight = block.rows.weight / self.dispersion
+
+    def eta(self, u: Array) -> Array:
+        return self.fixed + self.values["group_sd"] * u[self.block.codes]
+
+    def each(self, function: RowFunction, eta: Array) -> Any:
+        return over_rows(function, self.family, self.block.rows._replace(offset=eta), self.values)
+
+    def sums(self, terms: Array) -> Array:
+        terms = jnp.where(self.block.rows.active, terms, 0)
+        return jax.ops.segment_sum(terms, self.block.codes, len(self.block.slots))
+
+    def held(self, u: Array) -> _Held:
+        kernels, slopes, curvatures = _second_order(
+            functools.partial(self.each, _kernel), self.eta(u)
+        )
+        possible = kernels > _IMPOSSIBLE
+        smooth = possible & jnp.isfinite(slopes + curvatures)
+        return _Held(~smooth, jnp.where(possible, kernels, _IMPOSSIBLE))
+
+    def __call__(self, u: Array, held: _Held) -> Array:
+        kernels = self.each(_kernel, jnp.where(held.rows, self.block.harmless, self.eta(u)))
+        return self.sums(self.weight * jnp.where(held.rows, held.kernels, kernels)) - u**2 / 2
+
+    def curvature(self, u: Array, held: _Held) -> Array:
+        """As in lme4, it is the expected one for counts and proportions under any link."""
+        family = self.family
+        if family.canonical or not (family.unit_scale and family.has_variance):
+            return _second_order(lambda u: self(u, held), u)[2]
+        vanished = ~(self.each(_mean_terms, jax.lax.stop_gradient(self.eta(u)))[1] > 1e-60)
+        slope, variance = self.each(
+            _mean_terms, jnp.where(vanished, self.block.harmless, self.eta(u))
+        )
+        information = self.sums(jnp.where(vanished, 0, self.weight * slope**2 / variance))
+        return 1 + self.values["group_sd"] ** 2 * information
+
+    def constants(self, u: Array) -> Array:
+        """What the kernels leave out of the log-likelihood. Only the dispersion moves it."""
+
+        def rest(family: Likelihood, row: Rows, eta: Array, values: Values) -> Array:
+            y, values = row.response, jax.lax.stop_gradient(values)
+            whole = family.log_density(y, eta, values, row.weights, row.trials, self.dispersion)
+            repeats = 1 if row.freq_weights is None else row.freq_weights
+            return repeats * whole - row.weight * family.kernel(y, eta, values) / self.dispersion
+
+        return self.sums(self.each(rest, jax.lax.stop_gradient(self.eta(u))))
+
+
+def _mean_terms(family: Likelihood, row: Rows, eta: Array, values: Values) -> tuple[Array, Array]:
+    slope = jax.jvp(lambda eta: family.mean(eta, values), (eta,), (jnp.ones_like(eta),))[1]
+    return slope, family.variance(eta, values)
+
+
+@jax.jit
+def _modes(block: Block, family: Likelihood, params: Array) -> _Modes:
+    """Newton's method in every group at once. A group whose step does not help takes it shorter."""
+    joint = _Joint(block, family, params)
+
+    def running(state: Any) -> Array:
+        count, (_, _, curvature, step) = state
+        return (count < _MOST_STEPS) & jnp.any(step**2 * curvature > 1e-18)
+
+    def advance(state: Any) -> Any:
+        count, (u, best, curvature, step) = state
+        held = joint.held(u + step)
+        value, slope, second = _second_order(lambda u: joint(u, held), u + step)
+        # Where the density is not concave, the prior's curvature still points uphill.
+        newton = slope / jnp.where(second > 1e-3, second, jnp.maximum(-second, 1))
+        better = (value >= best - 1e-13 * jnp.abs(best)) | (step**2 * curvature < 1e-6)
+        moved = jnp.stack([u + step, value, jnp.maximum(second, 1e-3), newton])
+        taken = jnp.where(better | (count == 0), moved, jnp.stack([u, best, curvature, step / 4]))
+        return count + 1, taken
+
+    zeros = jnp.zeros(len(block.slots))
+    start = 0, jnp.zeros((4, len(zeros)))
+    _, (u, _, curvature, _) = jax.lax.while_loop(lambda s: (s[0] == 0) | running(s), advance, start)
+    return _Modes(u, curvature, joint.held(u))
+
+
+@jax.jit
+def _logliks(block: Block, family: Likelihood, params: Array, modes: _Modes, rule: Rule) -> Array:
+    joint, u = _Joint(block, family, params), modes.u
+    frozen = _Joint(block, family, jax.lax.stop_gradient(params))
+    # Each step from the mode leaves it in place, and makes one more of its derivatives right.
+    for _ in range(2):
+        u += jax.jvp(lambda u: joint(u, modes.held), (u,), (jnp.ones_like(u),))[1] / modes.curvature
+    scale = jax.lax.rsqrt(joint.curvature(u, modes.held))
+
+    def at_node(node: Array) -> Array:
+        at = u + scale * node
+        return joint(at, frozen.held(jax.lax.stop_gradient(at)))
+
+    terms = jax.vmap(at_node, out_axes=1)(rule.nodes) + rule.log_weights
+    return jax.nn.logsumexp(terms, axis=1) + jnp.log(scale) + joint.constants(u)
+
+
+@jax.jit
+def _derivatives(
+    block: Block, family: Likelihood, params: Array, modes: _Modes, rule: Rule, along: Array
+) -> tuple[Array, Array, Array]:
+    """The family is evaluated once. Each column of the Hessian then costs products and sums."""
+
+    def loglik(params: Array) -> Array:
+        return jnp.sum(_logliks(block, family, params, modes, rule))
+
+    (value, score), change = jax.linearize(jax.value_and_grad(loglik), params)
+    hessian = jax.lax.map(lambda direction: change(direction)[1], along.T)
+    return value, score @ along, -hessian @ along

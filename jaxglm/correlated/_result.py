@@ -1,0 +1,130 @@
+"""From a solution to a `Fit`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.families import Likelihood
+from jaxglm.fitting import (
+    MAX_ITER,
+    Cause,
+    Choices,
+    Estimates,
+    Fit,
+    Layout,
+    Model,
+    Notes,
+    Problem,
+    Status,
+    limits,
+    read_off,
+    read_path,
+)
+from jaxglm.solver import Evaluation, Origin, follow, invert
+
+TOL = np.float64(1e-6)
+"""The length of the last step, in standard errors."""
+
+Objective = Callable[[np.ndarray, np.ndarray], tuple[float, np.ndarray, np.ndarray]]
+"""From a point and a basis to the log-likelihood, and its score and information in that basis."""
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class GroupedFit(Fit):
+    """Its tests do not take their degrees of freedom from the number of rows."""
+
+    df_groups: Array | None = None
+
+    @property
+    def t_df(self) -> Array | None:
+        return self.df_groups
+
+
+class Solution(NamedTuple):
+    params: np.ndarray
+    cov: np.ndarray
+    notes: Notes
+
+    def estimates(self, kept: np.ndarray) -> Estimates:
+        """For all columns, of which only the `kept` ones were fitted, and for the extras."""
+        placed = np.eye(len(self.params) + np.sum(~kept))
+        placed = np.delete(placed, np.flatnonzero(~kept), axis=1)
+        return Estimates(
+            finite=placed @ self.params,
+            cov=placed @ self.cov @ placed.T,
+            direction=placed @ self.notes.direction,
+            undetermined=placed @ self.notes.undetermined,
+            aliased=~placed.any(axis=1),
+            unsigned=placed @ self.notes.unsigned > 0,
+            failed=np.False_,
+            has_cov=np.True_,
+        )
+
+
+def ordinary(params: np.ndarray, cov: np.ndarray, iterations: int) -> Solution:
+    return Solution(params, cov, Notes.ordinary(params, np.True_, iterations, np.zeros(())))
+
+
+def find_maximum(
+    objective: Objective, axes: np.ndarray, origin: Origin, family: Likelihood, layout: Layout
+) -> tuple[np.ndarray, Solution]:
+    """The point at which `objective` is highest, be that at infinity, and what it means.
+
+    The information should be about 1 at the origin. `axes` takes a point to the parameters of
+    `layout`, less the columns that were left out.
+    """
+
+    def evaluate(point: np.ndarray, basis: np.ndarray, barrier: float = 0) -> Evaluation:
+        size = origin.size + point @ point
+        return Evaluation(*objective(point, basis), np.ones_like(point), origin.dispersion, size)
+
+    zeros = np.zeros(len(axes))
+    model = Model(family, dataclasses.replace(layout, widths=(len(axes) - len(layout.bounded),)))
+    choices = Choices(expected=False, fisher=False, cov="model", keep_last=False)
+    problem = Problem(model, choices, None, {}, TOL, np.int32(MAX_ITER))
+    path = follow(evaluate, zeros, origin, limits(problem))
+    before = ordinary(zeros, zeros, 0).notes
+    notes = read_path(path, problem, origin, axes, lambda at: objective(at, path.basis)[0], before)
+    if notes.cause != Cause.NONE:
+        notes = notes._replace(status=Status.NOT_CONVERGED)
+    held = axes @ (path.basis * ~path.flat)
+    return path.point, Solution(axes @ path.point, held @ invert(path.information) @ held.T, notes)
+
+
+def as_fit(
+    estimates: Estimates,
+    family: Likelihood,
+    layout: Layout,
+    *,
+    nobs: float,
+    iterations: int,
+    on_edge: bool = False,
+    pinned: np.ndarray | None = None,
+    loglik: float = np.nan,
+    deviance: float = np.nan,
+    dispersion: float = 1.0,
+    df_groups: float | None = None,
+) -> GroupedFit:
+    pinned = np.zeros(layout.size, bool) if pinned is None else pinned
+    loose = estimates.undetermined != 0
+    status = Status.BOUNDARY if on_edge or (loose | pinned).any() else Status.CONVERGED
+    rank = np.sum(layout.is_coef & ~estimates.aliased) + sum(layout.thresholds)
+    return GroupedFit(
+        **read_off(estimates, pinned, family, layout),
+        loglik=np.float64(loglik),
+        deviance=np.float64(deviance),
+        dispersion=np.float64(dispersion),
+        df_resid=np.float64(nobs - rank),
+        nobs=np.float64(nobs),
+        iterations=np.int32(iterations),
+        status=Status.SEPARATED if loose[layout.is_coef].any() else status,
+        family=family,
+        layout=layout,
+        estimates=estimates,
+        df_groups=None if df_groups is None else np.float64(df_groups),
+    )

@@ -1,0 +1,256 @@
+"""Working correlations: each is fitted to residuals, and can take itself out of rows.
+
+As in R's geepack, the parameters minimise the sum, over all pairs of rows in a group, of
+`u_i u_j (r_i r_j - correlation_ij)^2`, where `r` are the standardised residuals and `u` the square
+roots of the weights. The methods take `u * r` as their residuals.
+"""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxglm._arrays import Array
+from jaxglm._memory import require_memory
+from jaxglm.correlated._groups import Groups, Labelled, capacity
+from jaxglm.fitting import compiled
+from jaxglm.solver import Evaluation, Limits, maximise
+
+_MOST_SHOWN = 12
+
+
+class Times(NamedTuple):
+    """Row i was observed at `labels[codes[i]]`. The labels are in order."""
+
+    codes: np.ndarray
+    labels: pd.Index
+
+    @classmethod
+    def of(cls, time: Labelled) -> Self:
+        order = time.labels.argsort()
+        return cls(np.argsort(order)[time.codes], time.labels[order])
+
+    def as_numbers(self) -> tuple[np.ndarray, str]:
+        """The labels on a line, and the name of its unit."""
+        labels = self.labels.infer_objects()
+        if isinstance(labels, pd.CategoricalIndex) and labels.ordered:
+            return np.asarray(labels.codes, float), " level(s)"
+        if labels.inferred_type in ("date", "datetime", "datetime64"):
+            labels = pd.to_datetime(labels) - pd.to_datetime(labels[0])
+        if labels.inferred_type == "timedelta64":
+            return np.asarray(labels / pd.Timedelta(days=1)), " day(s)"
+        if not pd.api.types.is_numeric_dtype(labels) or not np.isfinite(labels.astype(float)).all():
+            raise ValueError(
+                "For 'ar1', `time` must hold finite numbers, dates or an ordered categorical, "
+                f"but holds {list(labels[:3])}."
+            )
+        return np.asarray(labels - labels[0], float), ""
+
+
+class Working(abc.ABC):
+    """`times` and `roots`, the square roots of the weights, are for the rows of `groups`."""
+
+    def __init__(self, groups: Groups, times: Times, roots: np.ndarray) -> None:
+        self.groups, self.times, self.roots = groups, times, roots
+
+    @abc.abstractmethod
+    def fit(self, residuals: np.ndarray) -> Any:
+        """The parameters."""
+
+    @abc.abstractmethod
+    def whiten(self, parameters: Any, rows: np.ndarray) -> np.ndarray:
+        """Each group's rows times an inverse root of its correlation matrix; NaN if it has none."""
+
+    def named(self, parameters: Any) -> float | pd.DataFrame:
+        return float(parameters)
+
+    def describe(self, parameters: Any) -> list[str]:
+        return [f"Working correlation {parameters:.4g}"]
+
+    def _require_distinct_times(self) -> None:
+        repeated = (np.diff(self.times.codes, prepend=-1) == 0) & (self.groups.ranks > 0)
+        if repeated.any():
+            row = np.argmax(repeated)
+            raise ValueError(
+                f"Group {self.groups.labels[self.groups.codes[row]]} has several rows at time "
+                f"{self.times.labels[self.times.codes[row]]}, but this correlation needs a time "
+                "of its own for each row of a group."
+            )
+
+
+class Independence(Working):
+    def fit(self, residuals: np.ndarray) -> float:
+        return 0.0
+
+    def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
+        return rows
+
+    def describe(self, parameters: float) -> list[str]:
+        return []
+
+
+class Exchangeable(Working):
+    def fit(self, residuals: np.ndarray) -> float:
+        products, weights = (
+            np.sum(self.groups.sums(a) ** 2) - a @ a for a in (residuals, self.roots)
+        )
+        return products / weights
+
+    def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
+        """The eigenvalues are `along` for a group's mean, and `across` for the rest."""
+        groups = self.groups
+        along, across = np.sqrt(1 + (groups.sizes - 1) * parameters), np.sqrt(1 - parameters)
+        share = (across / along - 1) / groups.sizes
+        white = groups.spread(share[:, None] * groups.sums(rows))
+        white += rows
+        white /= across
+        return white
+
+
+class Autoregressive(Working):
+    """The correlation is the parameter to the power of the time between two rows, in steps.
+
+    A step is the least gap if all others are multiples of it, and else the median gap.
+    """
+
+    def __init__(self, groups: Groups, times: Times, roots: np.ndarray) -> None:
+        super().__init__(groups, times, roots)
+        self._require_distinct_times()
+        numbers, unit = times.as_numbers()
+        self.follows = groups.ranks > 0
+        gaps = np.diff(numbers[times.codes], prepend=0)[self.follows]
+        whole = np.round(gaps / gaps.min())
+        self.regular = np.allclose(gaps / gaps.min(), whole, rtol=0, atol=1e-6)
+        step = gaps.min() if self.regular else np.median(gaps)
+        self.step, self.gaps = f"{step:.4g}{unit}", whole if self.regular else gaps / step
+        # Powers are dear, so each distinct gap is raised once. Code -1 begins a group.
+        codes, distinct = pd.factorize(self.gaps)
+        self.distinct = np.resize(distinct, capacity(len(distinct)))
+        self.codes = np.full(capacity(len(roots)), -1, np.int32)
+        self.codes[np.flatnonzero(self.follows)] = codes
+
+    def fit(self, residuals: np.ndarray) -> float:
+        both = np.zeros((len(self.codes), 2))
+        both[: len(residuals)] = np.column_stack([residuals, self.roots])
+        products, weights = (both[1:] * both[:-1])[self.codes[1:] >= 0].T
+        total = weights.sum()
+
+        def evaluate(parameter: np.ndarray) -> Evaluation:
+            merit, slope, curvature = (
+                _agreement(parameter[0], self.distinct, self.codes, both) / total
+            )
+            one = np.ones(1)
+            return Evaluation(merit, slope * one, -curvature * np.eye(1), one, one[0], one[0])
+
+        sign = -1 if self.regular and products[self.gaps == 1].sum() < 0 else 1
+        start = sign * np.clip(abs(products.sum()) / total, 0.01, 0.99) ** (
+            1 / np.median(self.gaps)
+        )
+        # With fractional powers a negative value is NaN, and the search ends against zero.
+        found = maximise(evaluate, np.array([start]), Limits(1e-7, 40, 40, np.inf))
+        return found.params[0]
+
+    def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
+        """What is new in each row, given the one before."""
+        carried = np.append(parameters**self.distinct, 0)[self.codes[: len(rows)], None]
+        white = np.roll(rows, 1, axis=0)
+        white *= -carried
+        white += rows
+        white /= np.sqrt(1 - carried**2)
+        return white
+
+    def describe(self, parameters: float) -> list[str]:
+        return [f"Working correlation {parameters:.4g} between rows {self.step} apart in time"]
+
+
+@compiled
+def _agreement(parameter: Array, gaps: Array, codes: Array, both: Array) -> Array:
+    """The part of minus half the sum of squares that moves, and two of its derivatives.
+
+    A sum over all pairs of `a_i a_j c^(t_j - t_i)` takes one pass: the earlier rows reach each row
+    as one decaying total.
+    """
+
+    def merit(parameter: Array) -> Array:
+        decays = (parameter**gaps)[:, None] ** jnp.array([1, 2])
+
+        def add_row(state: tuple[Array, Array], row: tuple[Array, Array]) -> Any:
+            (earlier, total), (code, values) = state, row
+            earlier = jnp.where(code < 0, 0, decays[code] * earlier)
+            return (earlier + values, total + earlier * values), None
+
+        (_, total), _ = jax.lax.scan(add_row, (jnp.zeros(2), jnp.zeros(2)), (codes, both))
+        return total[0] - total[1] / 2
+
+    one = (jnp.ones_like(parameter),)
+    (value, slope), (_, curvature) = jax.jvp(
+        lambda at: jax.jvp(merit, (at,), one), (parameter,), one
+    )
+    return jnp.stack([value, slope, curvature])
+
+
+class Unstructured(Working):
+    """A correlation for each pair of times; NaN for a pair that no group has."""
+
+    def __init__(self, groups: Groups, times: Times, roots: np.ndarray) -> None:
+        used, codes = np.unique(times.codes, return_inverse=True)
+        super().__init__(groups, Times(codes, times.labels[used]), roots)
+        self._require_distinct_times()
+        if len(used) > len(groups):
+            raise ValueError(
+                f"'unstructured' has a correlation for each pair of {len(used):,} times, which "
+                f"{len(groups):,} groups cannot determine. Use 'ar1' or 'exchangeable'."
+            )
+        what = f"The correlations of {len(used):,} times"
+        require_memory(32 * (len(used) ** 2 + int(groups.sizes @ groups.sizes)), what, "Use 'ar1'.")
+        self.weights = self._products(roots)
+        # Groups of one size are stacked, and those with the same times share a factorisation.
+        self.stacks = []
+        for size in np.unique(groups.sizes):
+            members = groups.of_size(size)
+            which = pd.DataFrame(codes[members]).groupby(list(range(size))).ngroup().to_numpy()
+            patterns = codes[members[np.unique(which, return_index=True)[1]]]
+            self.stacks.append((members, patterns, which))
+
+    def _products(self, values: np.ndarray) -> np.ndarray:
+        table = sparse.csr_array(
+            (values, self.times.codes, np.append(self.groups.starts, len(values)))
+        )
+        return (table.T @ table).toarray()
+
+    def fit(self, residuals: np.ndarray) -> np.ndarray:
+        matrix = self._products(residuals) / self.weights
+        np.fill_diagonal(matrix, 1)
+        return matrix
+
+    def whiten(self, parameters: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        white = np.empty_like(rows)
+        for members, patterns, which in self.stacks:
+            try:
+                factors = np.linalg.cholesky(parameters[patterns[:, :, None], patterns[:, None]])
+            except np.linalg.LinAlgError:
+                return np.full_like(rows, np.nan)
+            white[members] = np.linalg.inv(factors)[which] @ rows.take(members, axis=0)
+        return white
+
+    def named(self, parameters: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(parameters, self.times.labels, self.times.labels)
+
+    def describe(self, parameters: np.ndarray) -> list[str]:
+        if len(parameters) > _MOST_SHOWN:
+            pairs = parameters[np.triu_indices_from(parameters, 1)]
+            return [f"Working correlations from {np.nanmin(pairs):.3f} to {np.nanmax(pairs):.3f}"]
+        table = self.named(parameters).to_string(float_format="{:.3f}".format)
+        return ["Working correlation by time:", *table.splitlines()]
+
+
+STRUCTURES: dict[str, type[Working]] = {
+    "independence": Independence,
+    "exchangeable": Exchangeable,
+    "ar1": Autoregressive,
+    "unstructured": Unstructured,
+}
