@@ -1,7 +1,41 @@
 """What refits or inspects a finished fit: tests, profiles, residuals, checks."""
 
+from jaxglm.analysis._checks import Finding, Labels, run_checks
+from jaxglm.analysis._effects import Average, Change, average, class_limits, tested
+from jaxglm.analysis._explained import pseudo_r_squared
+from jaxglm.analysis._influence import cooks_distance, inflation, influence_table
+from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._multiplicity import adjust_p
+from jaxglm.analysis._quantiles import prediction_limits
 from jaxglm.analysis._ratio import lr_test
+from jaxglm.analysis._residuals import Kind, residuals, why_undefined
+from jaxglm.analysis._rows import Row, dense_rows
 from jaxglm.analysis._score import score_test
+from jaxglm.analysis._simulate import draw_responses, repeated_rows
 
-__all__ = ["adjust_p", "lr_test", "score_test"]
+__all__ = [
+    "Average",
+    "Change",
+    "Finding",
+    "Inspection",
+    "Kind",
+    "Labels",
+    "Row",
+    "adjust_p",
+    "average",
+    "class_limits",
+    "cooks_distance",
+    "dense_rows",
+    "draw_responses",
+    "inflation",
+    "influence_table",
+    "lr_test",
+    "prediction_limits",
+    "pseudo_r_squared",
+    "repeated_rows",
+    "residuals",
+    "run_checks",
+    "score_test",
+    "tested",
+    "why_undefined",
+]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array
+from jaxglm.design import Dense
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting import Block, Fit, Model, Place, Point, Reopened, Rows
 
@@ -43,7 +44,7 @@ class Row(NamedTuple):
             trials = weights if trials is None else weights * trials
         elif weights is not None and family.estimates_dispersion:
             dispersion /= np.where(weights > 0, weights, np.nan)
-        return cls(eta.reshape(len(eta), -1), dict(columns), trials, dispersion)
+        return cls(eta.reshape(-1, len(family.parts)), dict(columns), trials, dispersion)
 
     @classmethod
     def fitted(cls, reopened: Reopened) -> Self:
@@ -62,6 +63,11 @@ def observed_means(rows: Rows) -> np.ndarray:
     """The responses on the scale of the mean, also for a mixture that keeps its own trials."""
     trials = rows.columns.get("of trials")
     return rows.response if trials is None else rows.y / np.maximum(trials, 1)
+
+
+def repeats_of(rows: Rows) -> np.ndarray:
+    """How many observations each row stands for; none if its weight is zero."""
+    return rows.active * (1.0 if rows.freq_weights is None else rows.freq_weights)
 
 
 def is_whole(counts: np.ndarray) -> np.ndarray:
@@ -88,6 +94,36 @@ def per_row(function: Callable[..., Any], fit: Fit, row: Row, *further: np.ndarr
     with place.scope():
         blocks = list(place.map(of_block, range(0, max(count, 1), size)))
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *blocks)
+
+
+def dense_rows(design: Dense, chosen: Any) -> np.ndarray:
+    return np.asarray(jax.tree.map(lambda panel: panel[chosen], design).joined(), float)
+
+
+def summed_gradient(reopened: Reopened, slopes: np.ndarray) -> np.ndarray:
+    """The gradient of a sum over rows in the user's parameters.
+
+    `slopes` are each row's derivatives in its linear predictors and in the estimated extras.
+    """
+    slopes = np.where(reopened.rows.active[:, None], slopes, 0)
+    designs = reopened.fit.layout.per_predictor(reopened.rows.designs)
+    one_group = np.zeros(len(slopes), np.int32)
+    sums = [design.grouped_sums(slopes[:, k], one_group)[0] for k, design in enumerate(designs)]
+    return np.concatenate([*sums, slopes[:, len(designs) :].sum(axis=0)])
+
+
+def with_slopes(
+    function: Callable[[Array, Values], Array], family: Likelihood, free: Array, row: Row
+) -> tuple[Array, Array]:
+    """`function(eta, values)`, and on a last axis its slopes in `eta` and the estimated extras."""
+
+    def twice(arguments: Array) -> tuple[Array, Array]:
+        eta, free = jnp.split(arguments, [len(row.eta)])
+        value = function(eta, values_of(family, free, row))
+        return value, value
+
+    slopes, value = jax.jacfwd(twice, has_aux=True)(jnp.concatenate([row.eta, free]))
+    return value, slopes
 
 
 def values_of(family: Likelihood, free: Array, row: Row) -> Values:

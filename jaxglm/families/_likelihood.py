@@ -199,6 +199,10 @@ class Likelihood(Node, abc.ABC):
     def mean(self, eta: Array, values: Values) -> Array:
         return self.links[0].inverse(eta[0], values)
 
+    def indicators(self, y: Array, values: Values) -> Array:
+        """What `mean` is the mean of: `y` itself, or for classes a 0 or 1 for each."""
+        return y
+
     def variance(self, eta: Array, values: Values) -> Array:
         raise NotImplementedError
 
@@ -314,6 +318,11 @@ class Likelihood(Node, abc.ABC):
     def mean_arguments(self) -> set[str]:
         """The named values that a prediction needs."""
         return {name for f in self.functions if f.role in ("inverse", "mean") for name in f.names}
+
+    @property
+    def cdf_arguments(self) -> set[str]:
+        """And those that a prediction interval needs."""
+        return self.mean_arguments.union(*(f.names for f in self.functions if f.role == "cdf"))
 
     def held_at(self, extra: Values) -> Self:
         """The family with every further parameter fixed at its value in `extra`."""

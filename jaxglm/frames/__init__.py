@@ -2,10 +2,12 @@
 
 from ._constraints import Constraints, parse_constraints
 from ._dataset import Dataset, Labels, build
+from ._dependence import columns_behind, dependence
 from ._design import Part
 from ._encoding import Encoded, Encoding
 from ._files import Files, is_on_disk
 from ._margins import sum_coding, term_variables
+from ._names import suggestion
 from ._record import encoding_from, encoding_record
 from ._scan import Chunk, Scan
 from ._table import Grouping, Table
@@ -23,10 +25,13 @@ __all__ = [
     "Scan",
     "Table",
     "build",
+    "columns_behind",
+    "dependence",
     "encoding_from",
     "encoding_record",
     "is_on_disk",
     "parse_constraints",
+    "suggestion",
     "sum_coding",
     "term_variables",
 ]

@@ -8,17 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.families import Likelihood
 from jaxglm.fitting import (
     Contrast,
     Fit,
-    Options,
     Status,
-    fit_named,
 )
 from jaxglm.frames import parse_constraints
 from jaxglm.models._coefficients import Coefficients
-from jaxglm.models._null import null_design, null_deviance
+from jaxglm.models._null import null_deviance
 from jaxglm.models._prediction import NewRows
 from jaxglm.models._sample import Rowless, Sample
 from jaxglm.models._tables import wald_table
@@ -96,12 +93,7 @@ class Fitted:
         sample = self._sample
         if isinstance(sample, Rowless):
             return sample.null_deviance
-
-        def refit(family: Likelihood, options: Options) -> Fit:
-            X = null_design(len(sample.index), sample.has_intercept, family)
-            return fit_named(X, sample.y, family, False, options, sample.known_as(family), True)
-
-        return null_deviance(self.fit, sample.has_intercept, sample.options, refit)
+        return null_deviance(self.fit, sample.has_intercept, sample.options, sample.fit_null)
 
     def table(self, level: float = 0.95, exponentiate: bool = False) -> pd.DataFrame:
         """Estimate, se, statistic, p, lower and upper for each coefficient.

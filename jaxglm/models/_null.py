@@ -23,10 +23,19 @@ def null_deviance(
     options: Options,
     refit: Callable[[Likelihood, Options], Fit],
 ) -> float:
-    """`refit` fits the rows with their `null_design`."""
-    family = fit.family.held_at(fit.extra)
-    if not family.has_deviance:
+    if not fit.family.has_deviance:
         return math.nan
+    null = null_fit(fit.family.held_at(fit.extra), has_intercept, options, refit)
+    return float(null.deviance) if null.status < Status.NOT_CONVERGED else math.nan
+
+
+def null_fit(
+    family: Likelihood,
+    has_intercept: Sequence[bool],
+    options: Options,
+    refit: Callable[[Likelihood, Options], Fit],
+) -> Fit:
+    """`refit` fits the rows with their `null_design`."""
     options = options._replace(
         penalty=None if all(has_intercept) else Ridge(1.0),
         cov=None,
@@ -38,5 +47,4 @@ def null_deviance(
         on_failure="last",
     )
     with warnings.catch_warnings(action="ignore", category=FitWarning):
-        null = refit(family, options)
-    return float(null.deviance) if null.status < Status.NOT_CONVERGED else math.nan
+        return refit(family, options)

@@ -1,4 +1,4 @@
-"""Predictions of a model for new rows, and their confidence limits."""
+"""Predictions of a model for new rows, and their intervals."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -6,9 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from jaxglm.analysis import Row, class_limits, prediction_limits
 from jaxglm.families import Likelihood
-from jaxglm.fitting import Fit, confidence_limits
-from jaxglm.models._sample import Sample, added, by_part, column_keys, columns_among
+from jaxglm.fitting import Fit, as_numbers, confidence_limits
+from jaxglm.models._sample import Rowless, Sample, added, by_part, column_keys, columns_among
 
 
 class NewRows(NamedTuple):
@@ -33,15 +34,15 @@ class NewRows(NamedTuple):
         exposure: Any,
         columns: Mapping[str, Any] | None,
     ) -> Self:
+        """`scale` decides which `columns` are needed: "link", "response" or "distribution"."""
         if sample.encoding is None:
             for name, value in (("offset", offset), ("exposure", exposure)):
                 if value is None and getattr(sample.options, name) is not None:
                     raise ValueError(f"The fit had `{name}`, so a prediction needs it too.")
             per_row = {"offset": offset, "exposure": exposure, "columns": columns}
             return cls(_in_fitted_order(data, sample), per_row, _labels(data))
-        needed = (
-            family.mean_arguments & set(sample.options.columns or ()) if scale != "link" else ()
-        )
+        named = {"link": set(), "response": family.mean_arguments}.get(scale, family.cdf_arguments)
+        needed = named & set(sample.options.columns or ())
         columns = dict.fromkeys(needed) | dict(columns or {})
         found = sample.encoding.encode(
             data, {"offset": offset, "exposure": exposure} | column_keys(columns)
@@ -52,6 +53,21 @@ class NewRows(NamedTuple):
             "columns": columns_among(found.per_row, columns),
         }
         return cls(by_part(found.designs, family, sample.drops_intercept), per_row, found.index)
+
+    def row(self, fit: Fit, weights: Any = None, trials: Any = None) -> Row:
+        eta = self.predicted(fit, "link").to_numpy()
+
+        def spread(value: Any, name: str, sized: bool = True) -> Any:
+            if value is None:
+                return None
+            values = np.ravel(as_numbers(value, name)).astype(float)
+            if values.size not in (1, len(eta)) or (sized and np.any(values < 0)):
+                rule = ", zero or more" if sized else ""
+                raise ValueError(f"`{name}` needs a value for each of the {len(eta)} rows{rule}.")
+            return np.broadcast_to(values, len(eta))
+
+        columns = {k: spread(v, k, False) for k, v in (self.per_row["columns"] or {}).items()}
+        return Row.of(fit, eta, columns, spread(weights, "weights"), spread(trials, "trials"))
 
     def predicted(self, fit: Fit, scale: Any) -> pd.Series | pd.DataFrame:
         values = fit.predict(_to_numpy(self.X), **_to_numpy(self.per_row), scale=scale)
@@ -65,13 +81,63 @@ class NewRows(NamedTuple):
 
 
 def confidence_band(fit: Fit, rows: NewRows, scale: Any, critical: float) -> pd.DataFrame:
-    estimate = rows.predicted(fit, scale).to_numpy()
-    if estimate.ndim == 2:
-        raise ValueError("Intervals are for predictions with one value per row; this has several.")
-    lower, upper = confidence_limits(
-        fit, _to_numpy(rows.X), critical, scale, **_to_numpy(rows.per_row)
+    estimate = rows.predicted(fit, scale)
+    if estimate.ndim == 1:
+        return _band(estimate, *_limits(fit, rows, scale, critical))
+    if scale == "link":
+        raise ValueError("With several linear predictors, intervals are on the response scale.")
+    return _band(estimate, *class_limits(fit, _to_numpy(rows.X), rows.row(fit), critical))
+
+
+def prediction_band(
+    fit: Fit, rows: NewRows, sizes: dict[str, Any], critical: float
+) -> pd.DataFrame:
+    """`sizes` are the `weights` and `trials` of the new responses."""
+    row = rows.row(fit, **sizes)
+    if fit.family.takes_trials and row.trials is not None:
+        if np.any(np.abs(row.trials - np.round(row.trials)) > 1e-8):
+            raise ValueError("A binomial response needs `trials` times `weights` to be whole.")
+        row = row._replace(trials=np.round(row.trials))
+    upper = _limits(fit, rows, "link", critical)[1].reshape(row.eta.shape)
+    finite = np.isfinite(row.eta).all(axis=1)
+    margin = np.where(finite, upper[:, 0] - np.where(finite, row.eta[:, 0], 0), 0)
+    return _band(rows.predicted(fit, "response"), *prediction_limits(fit, row, margin, critical))
+
+
+def response_sizes(
+    data: Any, sample: Sample, family: Likelihood, given: dict[str, Any]
+) -> dict[str, Any]:
+    """The `weights` and `trials` of new responses, taken as in the fit unless they are `given`."""
+    family.check_trials(given["trials"])
+    if not (family.weights_are_trials or family.estimates_dispersion):
+        if given["weights"] is not None:
+            raise ValueError(
+                f"`weights` do not change the distribution of a {family.name} response."
+            )
+        given = {"trials": given["trials"]}
+    paired = np.ndim(sample.y) == 2 if not isinstance(sample, Rowless) else False
+    if data is None:
+        own = {name: getattr(sample.options, name) for name in given}
+        own["trials"] = sample.y.sum(axis=1) if paired else own["trials"]
+        return {name: own[name] if value is None else value for name, value in given.items()}
+    lacking = ["trials"] if paired else []
+    if sample.encoding is None:
+        lacking += [name for name in given if getattr(sample.options, name) is not None]
+    if lacking := [name for name in lacking if given[name] is None]:
+        raise ValueError(f"The spread of a new response depends on its `{lacking[0]}`; pass that.")
+    return given if sample.encoding is None else sample.encoding.encode(data, given).per_row
+
+
+def _limits(fit: Fit, rows: NewRows, scale: str, critical: float) -> tuple[Any, Any]:
+    return confidence_limits(fit, _to_numpy(rows.X), critical, scale, **_to_numpy(rows.per_row))
+
+
+def _band(estimate: Any, lower: np.ndarray, upper: np.ndarray) -> pd.DataFrame:
+    like = {"lower": lower, "upper": upper}
+    labels = estimate.axes
+    return pd.concat(
+        {"estimate": estimate} | {k: type(estimate)(v, *labels) for k, v in like.items()}, axis=1
     )
-    return pd.DataFrame({"estimate": estimate, "lower": lower, "upper": upper}, rows.labels)
 
 
 def _to_numpy(value: Any) -> Any:

@@ -18,8 +18,10 @@ from jaxglm.fitting import (
     as_numbers,
     bind,
     cluster_ways,
+    fit_named,
 )
 from jaxglm.frames import Chunk, Dataset, Encoding, Grouping, Labels, build
+from jaxglm.models._null import null_design
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +128,10 @@ class Sample:
 
     def reopen(self, fit: Fit) -> Reopened:
         return Reopened(fit, self.X, self.y, self.options)
+
+    def fit_null(self, family: Likelihood, options: Options) -> Fit:
+        X = null_design(len(self.index), self.has_intercept, family)
+        return fit_named(X, self.y, family, False, options, self.known_as(family), True)
 
     def known_as(self, family: Likelihood) -> Names:
         return Names(self.flat_names(family), self.response, self.positions)

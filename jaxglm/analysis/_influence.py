@@ -1,0 +1,78 @@
+"""How much each row moves the fit, and how much each term is inflated by the others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxglm.analysis._inspection import Inspection
+from jaxglm.analysis._residuals import residuals
+from jaxglm.analysis._rows import dense_rows
+
+_CHUNK_VALUES = 2**17
+
+
+@np.errstate(all="ignore")
+def cooks_distance(inspection: Inspection) -> np.ndarray:
+    return inspection.deletion.distance / (inspection.fit.dispersion * inspection.rank)
+
+
+@np.errstate(all="ignore")
+def influence_table(inspection: Inspection) -> np.ndarray:
+    """A row's leverage, Cook's distance and dfbetas side by side, in the one array of that size."""
+    layout, estimates, deletion = (
+        inspection.fit.layout,
+        inspection.fit.estimates,
+        inspection.deletion,
+    )
+    count, designs = layout.coef_count, layout.per_predictor(inspection.rows.designs)
+    root = inspection.uncentred(inspection.root)
+    lengths = np.linalg.norm(root[:count], axis=1)
+    lengths[(lengths == 0) | (estimates.undetermined[:count] != 0)] = np.nan
+    effects = root @ root[:count].T / lengths
+    pull = deletion.pull * _as_in_r(inspection)[:, None]
+
+    table = np.empty((len(pull), 2 + count))
+    table[:, 0], table[:, 1] = deletion.leverage, cooks_distance(inspection)
+    step = max(64, _CHUNK_VALUES // count)
+
+    def fill(start: int) -> None:
+        at = slice(start, start + step)
+        moves = [dense_rows(d, at) * pull[at, k, None] for k, d in enumerate(designs)]
+        table[at, 2:] = np.hstack([*moves, pull[at, len(designs) :]]) @ effects
+
+    list(inspection.reopened.place.map(fill, range(0, len(pull), step)))
+    table[~inspection.rows.active] = 0
+    return table
+
+
+def _as_in_r(inspection: Inspection) -> np.ndarray:
+    """R's `dfbetas` takes the deviance residual, over the others' root mean square."""
+    family, fit = inspection.family, inspection.fit
+    if not (family.has_variance and family.has_deviance):
+        return np.ones(len(inspection.rows.y))
+    deviance, pearson = residuals(inspection, "deviance"), residuals(inspection, "pearson")
+    others = (fit.deviance - deviance**2 / (1 - inspection.deletion.leverage)) / (fit.df_resid - 1)
+    return np.where(pearson == 0, 0, deviance / pearson) / np.sqrt(others)
+
+
+def inflation(inspection: Inspection, groups: Sequence[Sequence[int]]) -> np.ndarray:
+    """Fox and Monette's generalised VIF of each group of coefficients against the others.
+
+    That is det(C[g, g]) det(inverse(C)[g, g]), for C the covariance of all the groups. It is
+    infinite for a group with an aliased column, and NaN if a penalty has dropped it whole.
+    """
+    estimates, root = inspection.fit.estimates, inspection.whole_root
+    if not groups:
+        return np.zeros(0)
+    kept = [[j for j in group if root[j].any()] for group in groups]
+    every = [j for group in kept for j in group]
+    rows = inspection.uncentred(root)[every]
+    triangle = np.linalg.qr((rows / np.linalg.norm(rows, axis=1, keepdims=True)).T).R
+    factors = triangle.T, np.linalg.inv(triangle)
+    found, start = np.empty(len(groups)), 0
+    for k, (group, own) in enumerate(zip(groups, kept, strict=True)):
+        at = slice(start, start := start + len(own))
+        diagonals = [np.diag(np.linalg.qr(factor[at].T).R) for factor in factors]
+        found[k] = np.prod((diagonals[0] * diagonals[1]) ** 2) if own else np.nan
+        found[k] = np.inf if estimates.aliased[list(group)].any() else found[k]
+    return found

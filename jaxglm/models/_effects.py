@@ -1,0 +1,83 @@
+"""The effects of a model's variables on the mean: averaged over the rows, and as curves."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.analysis import Average, average, tested
+from jaxglm.fitting import Contrast
+from jaxglm.models._prediction import NewRows
+from jaxglm.models._tables import wald_table
+from jaxglm.models._variables import Variables
+
+_CURVE_POINTS = 200
+_TYPICAL_ROWS = 20_000
+
+
+def effects_table(
+    variables: Variables, wanted: str | Sequence[str] | None, level: float
+) -> pd.DataFrame:
+    fit = variables.inspection.fit
+    effects = dict(pair for name in variables.chosen(wanted) for pair in _effects(variables, name))
+    found = np.array([tested(fit, effect) for effect in effects.values()])
+    index, classes = pd.Index(list(effects)), fit.family.levels
+    if classes is not None:
+        index = pd.MultiIndex.from_product([list(classes), index])
+    columns = found.transpose(1, 2, 0).reshape(len(Contrast._fields), -1)
+    return wald_table(fit, Contrast(*columns), index, level, False)
+
+
+def _effects(variables: Variables, name: str) -> Iterator[tuple[str, Average]]:
+    inspection = variables.inspection
+    if (slope := variables.slope(name)) is not None:
+        yield name, average(inspection, slope, is_derivative=True)
+        return
+    levels = variables.levels(name)
+    means = (average(inspection, variables.set_to(name, level), False) for level in levels)
+    reference = next(means)
+    for level, mean in zip(levels[1:], means, strict=True):
+        yield name if level is True else f"{name}[T.{level_name(level)}]", mean.minus(reference)
+
+
+def level_name(level: Any) -> str:
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def curve_rows(variables: Variables, name: str, at: Mapping[str, Any]) -> tuple[NewRows, bool]:
+    """Rows labelled by their value of `name`, and whether those are levels.
+
+    Every other variable is at its median or commonest level unless `at` says otherwise, and so are
+    the offset, exposure and `columns`.
+    """
+    variables.chosen([name, *at])
+    if name in at:
+        raise ValueError(f"{name!r} runs along the curve, so `at` cannot fix it.")
+    inspection, options = variables.inspection, variables.sample.options
+    used = np.flatnonzero(inspection.repeats)
+    if len(used) > _TYPICAL_ROWS:
+        used = np.sort(np.random.default_rng(0).choice(used, _TYPICAL_ROWS, replace=False))
+
+    def typical(values: Any) -> Any:
+        values, weights = pd.Series(values).iloc[used], inspection.repeats[used]
+        if values.dtype.kind == "f":
+            return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+        codes, levels = pd.factorize(values, sort=True)
+        return levels[np.argmax(np.bincount(codes, weights))]
+
+    own = variables.values(name)[inspection.rows.active]
+    if is_levels := variables.has_levels(name):
+        grid = variables.levels(name)
+    else:
+        grid = np.linspace(own.min(), own.max(), _CURVE_POINTS).tolist()
+    data = {other: typical(variables.values(other)) for other in variables.names if other != name}
+    given = {"offset": options.offset, "exposure": options.exposure}
+    per_row = {
+        k: None if v is None else typical(np.resize(v, len(inspection.repeats)))
+        for k, v in given.items()
+    }
+    per_row["columns"] = {k: typical(inspection.rows.columns[k]) for k in options.columns or ()}
+    return NewRows(
+        variables.designs(data | dict(at) | {name: grid}), per_row, pd.Index(grid)
+    ), is_levels

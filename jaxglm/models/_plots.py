@@ -1,0 +1,247 @@
+"""A model's figures. Importing this needs matplotlib."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from jaxglm.analysis import Inspection, cooks_distance, residuals, why_undefined
+from jaxglm.models._effects import level_name
+
+try:
+    from matplotlib import pyplot, ticker
+    from matplotlib.axes import Axes
+    from matplotlib.colors import LinearSegmentedColormap, LogNorm
+    from matplotlib.figure import Figure
+except ImportError as error:
+    raise ImportError("Plots need matplotlib: pip install 'jaxglm[plots]'.") from error
+
+_INK, _ACCENT, _GREY = "#27608f", "#c8402f", "#808080"
+_DENSITY = LinearSegmentedColormap.from_list("density", ["#b5cde0", _INK, "#0c2438"])
+_MOST_POINTS = 5000
+_CELLS = 120
+_NAMED_ROWS = 3
+_MOST_COEFFICIENTS = 60
+_AS_TEXT: dict[str, Any] = {"parse_math": False}
+
+
+@np.errstate(all="ignore")
+def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed: int) -> Figure:
+    kinds: tuple[Any, ...] = (
+        "quantile",
+        "standardised",
+        "deviance",
+        "standardised_pearson",
+        "response",
+    )
+    kind = next(kind for kind in kinds if why_undefined(inspection, kind) is None)
+    active, family = inspection.rows.active, inspection.family
+    residual, weights = residuals(inspection, kind, seed)[active], inspection.repeats[active]
+    label = f"{kind.replace('_pearson', ' Pearson')} residual"
+    if len(family.parts) == 1:
+        x, x_label = inspection.row.eta[active, 0], "linear predictor"
+    elif family.levels is None:
+        x, x_label = inspection.moments.mean[active], "fitted mean"
+    else:
+        x, x_label = inspection.moments.mean[active, 0], f"fitted chance of {family.levels[0]}"
+
+    figure, ((pattern, normal), (spread, influence)) = pyplot.subplots(
+        2, 2, figsize=(10, 7.5), layout="constrained"
+    )
+    figure.suptitle(title, wrap=True, **_AS_TEXT)
+    for axes, y in ((pattern, residual), (spread, np.sqrt(np.abs(residual)))):
+        _cloud(axes, x, y)
+        _running_mean(axes, x, y, weights)
+        axes.set_xlabel(x_label, **_AS_TEXT)
+    pattern.axhline(0, color=_GREY, linewidth=0.8)
+    pattern.set(title="Residuals: the line should lie at zero", ylabel=label)
+    spread.set(title="Spread: the line should be level", ylabel=f"√|{label}|")
+    _normal_quantiles(normal, residual, exact=kind == "quantile")
+    normal.set(xlabel="normal quantile", ylabel=label)
+
+    leverage = inspection.deletion.leverage[active]
+    distance = np.nan_to_num(cooks_distance(inspection)[active])
+    _cloud(influence, leverage, distance)
+    if distance.max() > 0.25:
+        influence.axhline(0.5, color=_GREY, linewidth=0.8, linestyle="--")
+    _name_largest(influence, leverage, distance, index[active])
+    influence.set(
+        title="Influence: no row should stand out", xlabel="leverage", ylabel="Cook's distance"
+    )
+    for axes in figure.axes:
+        _tidy(axes)
+    return figure
+
+
+def _cloud(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
+    """Points; or, if they are many, their density, with only those in sparse cells drawn."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y = x[finite], y[finite]
+    if len(x) <= _MOST_POINTS:
+        alpha = np.clip(12 / np.sqrt(len(x) + 1), 0.2, 0.8)
+        axes.scatter(x, y, s=12, color=_INK, alpha=alpha, linewidths=0)
+        return
+    (x_edges, column), (y_edges, row) = _binned(x), _binned(y)
+    counts = np.bincount(row * _CELLS + column, minlength=_CELLS**2).reshape(_CELLS, _CELLS)
+    dense = np.ma.masked_less(counts, 2)
+    axes.use_sticky_edges = False
+    axes.pcolormesh(x_edges, y_edges, dense, cmap=_DENSITY, norm=LogNorm(2), rasterized=True)
+    alone = counts[row, column] == 1
+    axes.scatter(x[alone], y[alone], s=5, color=_INK, alpha=0.5, linewidths=0)
+
+
+def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    edges = np.histogram_bin_edges(values, _CELLS)
+    cells = (values - edges[0]) / (edges[1] - edges[0])
+    return edges, np.minimum(cells.astype(int), _CELLS - 1)
+
+
+def _running_mean(axes: Axes, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+    """The mean of `y` within quantiles of `x`, with two standard errors on either side."""
+    finite = np.isfinite(x) & np.isfinite(y)
+    x, y, weights = x[finite], y[finite], weights[finite]
+    if not len(x):
+        return
+    count = int(np.clip(len(x) ** 0.37, 2, 40))
+    group = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
+    size, rows = np.bincount(group, weights), np.bincount(group)
+    middle, mean, square = (np.bincount(group, weights * v) / size for v in (x, y, y**2))
+    margin, filled = 2 * np.sqrt(np.maximum(square - mean**2, 0) / (rows - 1)), rows > 0
+    middle, mean, margin = middle[filled], mean[filled], margin[filled]
+    axes.fill_between(middle, mean - margin, mean + margin, color=_ACCENT, alpha=0.2, linewidth=0)
+    axes.plot(middle, mean, color=_ACCENT, linewidth=1.6)
+
+
+def _normal_quantiles(axes: Axes, residual: np.ndarray, exact: bool) -> None:
+    """Of many rows, the tails are drawn whole and the middle is thinned."""
+    ordered = np.sort(residual[np.isfinite(residual)])
+    count = len(ordered)
+    ranks = np.arange(count)
+    if count > _MOST_POINTS:
+        even = special.ndtr(np.linspace(-5, 5, 1000)) * count
+        ranks = np.unique(np.r_[ranks[:200], ranks[-200:], np.minimum(even.astype(int), count - 1)])
+    expected = special.ndtri((ranks + 0.5) / count)
+    if exact:  # pointwise 95% limits of the order statistics
+        limits = special.betaincinv(ranks + 1, count - ranks, [[0.025], [0.975]])
+        axes.fill_between(expected, *special.ndtri(limits), color=_GREY, alpha=0.25, linewidth=0)
+        axes.plot(expected, expected, color=_GREY, linewidth=0.8)
+    elif count:
+        low, high = np.quantile(ordered, special.ndtr([-1, 1]))
+        axes.plot(expected, (low + high + (high - low) * expected) / 2, color=_GREY, linewidth=0.8)
+    axes.scatter(expected, ordered[ranks], s=12, color=_INK, linewidths=0)
+    axes.set_title("Distribution: points should follow the line" if exact else "Normal quantiles")
+
+
+def _name_largest(axes: Axes, x: np.ndarray, y: np.ndarray, names: pd.Index) -> None:
+    """A name that would cover an earlier one is left out."""
+    placed: list[np.ndarray] = []
+    extent = np.array([np.ptp(x), np.ptp(y)])
+    for row in np.argsort(-y)[:_NAMED_ROWS]:
+        point = np.array([x[row], y[row]])
+        axes.scatter(x[row], y[row], s=14, color=_ACCENT, linewidths=0)
+        if all(np.any(np.abs(point - other) > [0.15, 0.05] * extent) for other in placed):
+            on_left = x[row] > x.min() + 0.7 * extent[0]
+            axes.annotate(
+                str(names[row]),
+                (x[row], y[row]),
+                (-5 if on_left else 5, 0),
+                textcoords="offset points",
+                ha="right" if on_left else "left",
+                va="center",
+                fontsize=9,
+                **_AS_TEXT,
+            )
+            placed.append(point)
+
+
+def coefficient_plot(
+    table: pd.DataFrame, labels: Sequence[str], level: float, ratios: bool, axes: Axes | None
+) -> Figure:
+    axis_label = f"{'ratio' if ratios else 'estimate'}, with its {100 * level:g}% interval"
+    if len(table) > _MOST_COEFFICIENTS:
+        size = table["statistic"] if table["se"].notna().any() else table["estimate"]
+        size = np.log(size) if ratios and size.name == "estimate" else size
+        kept = np.sort(np.argsort(-size.abs().to_numpy())[:_MOST_COEFFICIENTS])
+        axis_label += f"\n(the {len(kept)} clearest of {len(table):,} coefficients)"
+        table, labels = table.iloc[kept], [labels[j] for j in kept]
+    figure, axes = _single(axes, (7, 1.2 + 0.26 * len(table)))
+    estimate, rows = table["estimate"].to_numpy(), np.arange(len(table))
+    finite = np.isfinite(estimate) & ~(ratios & (estimate == 0))
+    axes.axvline(float(ratios), color=_GREY, linewidth=0.8)
+    axes.hlines(rows, table["lower"], table["upper"], color=_INK, linewidth=1.6)
+    axes.plot(estimate[finite], rows[finite], "o", color=_INK, markersize=5)
+    labels = [
+        f"{name} (not estimable)" if not ok else name
+        for name, ok in zip(labels, finite, strict=True)
+    ]
+    axes.set_yticks(rows, labels, **_AS_TEXT)
+    axes.set(ylim=(len(table) - 0.5, -0.5), xlabel=axis_label)
+    if ratios:
+        axes.set_xscale("log")
+        _plain_log_ticks(axes)
+    _tidy(axes)
+    return figure
+
+
+def _plain_log_ticks(axes: Axes) -> None:
+    decades = np.ptp(np.log10(axes.get_xlim()))
+    steps = (1,) if decades > 3 else (1, 2, 5)
+    axes.xaxis.set_major_locator(
+        ticker.LogLocator(subs=steps) if decades > 0.8 else ticker.MaxNLocator(7)
+    )
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def effect_plot(
+    band: pd.DataFrame,
+    observed: pd.Series | None,
+    labels: tuple[str, str],
+    axes: Axes | None,
+) -> Figure:
+    """`observed` are the variable's values, for a rug; without them `band` is indexed by levels."""
+    figure, axes = _single(axes, (6.5, 4.3))
+    estimate, lower, upper = (pd.DataFrame(band[name]) for name in ("estimate", "lower", "upper"))
+    several, lines = estimate.shape[1] > 1, []
+    for k in range(estimate.shape[1]):
+        colour, (middle, low, high) = (
+            f"C{k}" if several else _INK,
+            (t.iloc[:, k] for t in (estimate, lower, upper)),
+        )
+        if observed is None:
+            x = np.arange(len(band)) + 0.5 * ((k + 0.5) / estimate.shape[1] - 0.5)
+            axes.vlines(x, low, high, color=colour, linewidth=1.6)
+            lines += axes.plot(x, middle, "o", color=colour)
+        else:
+            axes.fill_between(band.index, low, high, color=colour, alpha=0.2, linewidth=0)
+            lines += axes.plot(band.index, middle, color=colour)
+    if observed is None:
+        names = list(map(level_name, band.index))
+        turned: dict[str, Any] = (
+            {"rotation": 45, "ha": "right"} if len("  ".join(names)) > 60 else {}
+        )
+        axes.set_xticks(np.arange(len(band)), names, **turned, **_AS_TEXT)
+        axes.set_xlim(-0.5, len(band) - 0.5)
+    else:
+        rug = np.quantile(observed, np.linspace(0, 1, min(len(observed), 300)), method="nearest")
+        axes.vlines(rug, 0, 0.02, transform=axes.get_xaxis_transform(), color=_GREY, linewidth=0.5)
+    if several:
+        legend = axes.legend(lines, [f" {name}" for name in estimate.columns], frameon=False)
+        pyplot.setp(legend.get_texts(), **_AS_TEXT)
+    axes.set_xlabel(labels[0], **_AS_TEXT)
+    axes.set_ylabel(labels[1], **_AS_TEXT)
+    _tidy(axes)
+    return figure
+
+
+def _single(axes: Axes | None, size: tuple[float, float]) -> tuple[Any, Axes]:
+    return (
+        pyplot.subplots(figsize=size, layout="constrained") if axes is None else (axes.figure, axes)
+    )
+
+
+def _tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.title.set_fontsize(11)

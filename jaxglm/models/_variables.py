@@ -1,0 +1,203 @@
+"""A model's predictors as the user knows them: the frame's columns, or those of an array."""
+
+import abc
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxglm.analysis import Change, Inspection, dense_rows
+from jaxglm.fitting import Fit
+from jaxglm.frames import columns_behind, dependence, suggestion
+from jaxglm.models._anova import _terms as terms_of
+from jaxglm.models._sample import Sample, by_part
+
+_STEP = np.finfo(float).eps ** (1 / 3)
+_MOST_NUMERIC_LEVELS = 50
+
+
+class Variables(abc.ABC):
+    names: list[str]
+
+    def __init__(self, inspection: Inspection, sample: Sample) -> None:
+        self.inspection, self.sample, self.layout = inspection, sample, inspection.fit.layout
+
+    @staticmethod
+    def of(inspection: Inspection, sample: Sample) -> "Variables":
+        return (_OfArray if sample.encoding is None else _OfFrame)(inspection, sample)
+
+    def chosen(self, wanted: str | Sequence[str] | None) -> list[str]:
+        wanted = self.names if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+        if not (self.names and len(wanted)):
+            raise ValueError("There is no predictor whose effect could be shown.")
+        for name in wanted:
+            if name not in self.names:
+                raise ValueError(f"There is no predictor {name!r}. {suggestion(name, self.names)}")
+        return list(wanted)
+
+    @abc.abstractmethod
+    def values(self, name: str) -> pd.Series:
+        """In the fitted rows."""
+
+    @abc.abstractmethod
+    def slope(self, name: str) -> Change | None:
+        """The derivative of the design; None if the variable acts through levels or steps."""
+
+    @abc.abstractmethod
+    def designs(self, data: dict[str, Any]) -> Any:
+        """X for rows that are given by a value of each variable."""
+
+    def has_levels(self, name: str) -> bool:
+        return False
+
+    def levels(self, name: str) -> list[Any]:
+        raise NotImplementedError
+
+    def set_to(self, name: str, level: Any) -> Change:
+        """From the design as it is to that in which every row has this level."""
+        raise NotImplementedError
+
+
+class _OfArray(Variables):
+    """Columns of the same name in several designs are one variable."""
+
+    def __init__(self, inspection: Inspection, sample: Sample) -> None:
+        super().__init__(inspection, sample)
+        self.names = list(dict.fromkeys(term.name for term in terms_of(inspection.fit, sample)))
+
+    def _places(self, name: str) -> list[np.ndarray]:
+        return [np.flatnonzero(np.array(own) == name) for own in self.sample.names]
+
+    def values(self, name: str) -> pd.Series:
+        designs = self.layout.per_predictor(self.inspection.rows.designs)
+        design, at = next(p for p in zip(designs, self._places(name), strict=True) if len(p[1]))
+        blocks = range(0, len(self.sample.index), step := max(1, 2**17 // design.width))
+        pieces = [
+            dense_rows(design, slice(start, start + step))[:, at[0]].copy() for start in blocks
+        ]
+        return pd.Series(np.concatenate(pieces))
+
+    def slope(self, name: str) -> Change:
+        pairs = zip(self.layout.slices, self._places(name), strict=True)
+        positions = [at.start + own for at, own in pairs]
+        return Change(
+            positions, [np.ones((len(self.sample.index), len(at))) for at in positions], 0
+        )
+
+    def designs(self, data: dict[str, Any]) -> Any:
+        frame = pd.DataFrame(data)
+        found = [
+            frame.reindex(columns=own[self.layout.intercept :], fill_value=1).to_numpy(float)
+            for own in self.sample.names
+        ]
+        return (
+            found[0] if self.layout.one_design else dict(zip(self.layout.parts, found, strict=True))
+        )
+
+
+class _OfFrame(Variables):
+    def __init__(self, inspection: Inspection, sample: Sample) -> None:
+        super().__init__(inspection, sample)
+        if sample.variables is None or sample.encoding is None:
+            raise ValueError(
+                "The rows of this model are not those of the data, so an average over them would "
+                "mean nothing. Use its ratios in `table(exponentiate=True)`, or `predict`."
+            )
+        self.columns, self.encoding = sample.variables, sample.encoding
+        self.dependences = {name: dependence(self.encoding, name) for name in self.columns}
+        self.names = [k for k, d in self.dependences.items() if any(map(len, d.positions))]
+
+    def values(self, name: str) -> pd.Series:
+        return self.columns[name]
+
+    def designs(self, data: dict[str, Any]) -> Any:
+        first = {name: column.iloc[0] for name, column in self.columns.items()}  # for the offsets
+        found = self.encoding.encode(first | data, {})
+        return by_part(found.designs, self.inspection.family, self.sample.drops_intercept)
+
+    def has_levels(self, name: str) -> bool:
+        column = self.columns[name]
+        few = self.dependences[name].as_factor and column.nunique() <= _MOST_NUMERIC_LEVELS
+        return column.dtype.kind != "f" or few
+
+    def levels(self, name: str) -> list[Any]:
+        """The reference comes first."""
+        column = self.columns[name][self.inspection.rows.active]
+        levels = pd.factorize(column, sort=True)[1].tolist()
+        if column.dtype.kind == "f" and len(levels) > _MOST_NUMERIC_LEVELS:
+            raise ValueError(
+                f"{name!r} enters the formula through steps, so it has no slope, and it has too "
+                "many values to compare. Make those steps a column of the data, or name the "
+                "`variables` that you want."
+            )
+        return sorted(levels, key=lambda level: level != self.dependences[name].reference)
+
+    def set_to(self, name: str, level: Any) -> Change:
+        column = self.columns[name]
+        everywhere = column.iloc[np.full(len(column), np.argmax(column == level))]
+        return self._change(name, self._encoded(name, everywhere) - self._encoded(name, column))
+
+    def slope(self, name: str) -> Change | None:
+        """By central differences, since a formula's functions are NumPy's: good to about 1e-10."""
+        column = self.columns[name]
+        if self.dependences[name].as_factor or column.dtype.kind != "f":
+            return None
+        x, spread = column.to_numpy(), column.std() or 1.0
+        # Relative steps suit logs and roots, however many orders of magnitude the values span.
+        size = np.maximum(np.abs(x), np.min(np.abs(x), where=x != 0, initial=np.inf))
+        step = _STEP * np.clip(size, 1e-6 * spread, spread)
+        step = np.maximum(step, 8 * np.spacing(np.abs(x)))
+        above, below = (self._encoded(name, x + side * step) for side in (1, -1))
+        if np.isnan(above + below).any():
+            row = self.sample.index[np.argmax(np.isnan(above + below).any(axis=1))]
+            raise ValueError(
+                f"The formula has no derivative in {name!r} at the value of row {row}, as a square "
+                "root has none at 0. Name the `variables` that you want."
+            )
+        largest, extent = np.abs(above - below).max(axis=0), np.ptp(above, axis=0)
+        if np.any((extent > 0) & ((largest == 0) | (largest > 0.1 * extent))) and np.ptp(x):
+            return None
+        return self._change(name, (above - below) / ((x + step) - (x - step))[:, None])
+
+    def _encoded(self, name: str, values: Any) -> np.ndarray:
+        """The columns that depend on `name`, and last the offset that does."""
+        with warnings.catch_warnings(action="ignore"):  # of a spline's tiny step past its range
+            found = self.dependences[name].encoding.encode(self.columns | {name: values}, {})
+        offset = np.zeros(len(values)) if found.offset is None else found.offset
+        return np.column_stack([*map(np.asarray, found.designs), offset])
+
+    def _change(self, name: str, encoded: np.ndarray) -> Change:
+        own = self.dependences[name].positions
+        *pieces, offset = np.split(encoded, np.cumsum(list(map(len, own))), axis=1)
+        positions, columns = [], []
+        for k, at in enumerate(self.layout.slices):
+            k = 0 if self.inspection.family.one_design else k
+            written = k < len(own)  # or else the part has an intercept alone
+            first = at.stop - len(self.encoding.parts[k].names) if written else 0
+            positions.append(first + own[k] if written else own[0][:0])
+            columns.append(pieces[k] if written else encoded[:, :0])
+        return Change(positions, columns, offset[:, 0])
+
+
+def predictor_groups(fit: Fit, sample: Sample) -> list[dict[str, list[int]]]:
+    """For each design, its coefficients by predictor: terms that share a column count as one.
+
+    Then neither `x + I(x^2)` nor `a * b` looks collinear merely for not being centred.
+    """
+    encoding = sample.encoding
+    parts: dict[Any, list[tuple[set[str], list[int]]]] = {}
+    for term in terms_of(fit, sample):
+        sources = (
+            set(term.variables) if encoding is None else columns_behind(encoding, term.variables)
+        )
+        groups = parts.setdefault(term.part, [])
+        joined = [group for group in groups if group[0] & sources]
+        groups[:] = [group for group in groups if not group[0] & sources]
+        columns = [j for group in joined for j in group[1]] + term.columns
+        groups.append((sources.union(*(group[0] for group in joined)), columns))
+    return [
+        {f"{part}:" * (part is not None) + " & ".join(sorted(names)): at for names, at in groups}
+        for part, groups in parts.items()
+    ]
