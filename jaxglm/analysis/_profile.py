@@ -11,6 +11,7 @@ from jaxglm.fitting import Refitter, Subspace
 _STEPS = 4.0 ** np.arange(13)
 _FURTHEST_OUT = 6
 """A profile that has not fallen after this many of the steps has no limit on that side."""
+_NO_COST = 1e-3
 _OUTSIDE_DOMAIN = 1e3
 """Stands for the infinite root of the deviance at a value that the family does not allow."""
 
@@ -49,8 +50,9 @@ def _limit(refitter: Refitter, index: int, critical: float, estimate: float, ste
 
     begin = estimate
     if np.isinf(estimate):
-        if estimate * step > 0:
-            return estimate
+        # If it can be zero at no cost, other columns separate the same rows at any value of it.
+        if estimate * step > 0 or excess(0.0) + critical < _NO_COST:
+            return np.copysign(np.inf, step)
         begin = 0.0
     # A little beyond the Wald limit, so that one refit usually brackets the root.
     inside = excess(begin) < 0

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxglm._arrays import Array
-from jaxglm.fitting._objective import limits
+from jaxglm.fitting._objective import evaluation, limits
 from jaxglm.fitting._problem import Model
 from jaxglm.fitting._reopened import Reopened
 from jaxglm.fitting._solution import Notes
@@ -17,11 +17,18 @@ from jaxglm.fitting._status import Cause, ConvergenceError, Status
 from jaxglm.fitting._sums import Point, expected_sums, observed_sums
 from jaxglm.fitting._survey import Survey, survey
 from jaxglm.fitting._sweep import Sum, Sweep
+from jaxglm.fitting._terms import Barrier
 from jaxglm.fitting._thorough import solve_thoroughly
 from jaxglm.solver import Evaluation, Optimum, invert, maximise
 
 _TOL = np.float64(1e-5)
 """In standard errors. The merit, which is what a refit is for, errs by less than its square."""
+_MOST_APPROACHES = 40
+_SHARES = 0.5 ** np.arange(40)
+_FAILURE = (
+    "No maximum was found for a refit with some coefficients held. A Wald test or interval "
+    "needs no refit."
+)
 
 
 class Subspace(NamedTuple):
@@ -136,7 +143,9 @@ class Refitter:
 
     def _quickly(self, space: Subspace, guess: Array) -> Refit | None:
         bounds = limits(self.reopened.problem._replace(tol=_TOL))
-        if self.fit.status == Status.SEPARATED and self.fit.family.canonical:
+        if self.reopened.problem.choices.firth:  # its steps are not Newton's, and so are many
+            bounds = bounds._replace(bounded=True, concave=True, evaluations=3 * bounds.iterations)
+        elif self.fit.status == Status.SEPARATED and self.fit.family.canonical:
             # The likelihood is concave, so a flat tail is no trap.
             bounds = bounds._replace(inflation=np.float64(np.inf), evaluations=np.int32(12))
         elif self.fit.status != Status.CONVERGED:
@@ -160,27 +169,56 @@ class Refitter:
         return bool(aliased.any() and np.any(aliased & ~self._survey(space).aliased))
 
     def _thoroughly(self, space: Subspace, guess: Array) -> Refit:
-        problem = self.reopened.problem
-        # The route seeks a start among constant predictors, so leave it the least to undo.
+        if self.reopened.problem.choices.firth:
+            raise ConvergenceError(_FAILURE)
+        # The route starts from a constant predictor, which it adds to the origin after taking
+        # off what it can of the offset. So leave it the least to undo, or else an allowed point.
         surveyed = self._survey(space)
-        along = surveyed.basis @ surveyed.last
-        shifted = Subspace(space.at(-along), space.axes)
+        found = self._from(-surveyed.basis @ surveyed.last, space, guess)
+        if found.merit == -np.inf and (inside := self._allowed_point(space)) is not None:
+            coefs = (inside + surveyed.basis @ surveyed.offset) * self.fit.layout.is_coef
+            return self._from(coefs, space, inside)
+        return found
+
+    def _from(self, origin: Array, space: Subspace, guess: Array) -> Refit:
+        problem, shifted = self.reopened.problem, Subspace(space.at(origin), space.axes)
         optimum = solve_thoroughly(
             _Within(self.reopened.sweep, shifted),
             problem._replace(choices=dataclasses.replace(problem.choices, expected=False)),
             self._start,
-            Optimum(guess + along, (), None, self._blank_notes),
+            Optimum(guess - origin, (), None, self._blank_notes),
         )
         params, status = shifted.at(optimum.params), Status(int(optimum.notes.status))
         if optimum.notes.cause == Cause.NO_START:
             return Refit(params, -np.inf, status)
         # Parameters that the data leave open do no harm, since only the merit is wanted.
         if optimum.notes.cause not in (Cause.NONE, Cause.NOT_IDENTIFIED):
-            raise ConvergenceError(
-                "No maximum was found for a refit with some coefficients held. The Wald test "
-                "and interval need no refit."
-            )
+            raise ConvergenceError(_FAILURE)
         return Refit(params, self.reopened.evaluate(params).merit, status)
+
+    def _allowed_point(self, space: Subspace) -> Array | None:
+        """Newton's steps toward the subspace, kept off the walls by a barrier, until one lands."""
+        sweep, problem = self.reopened.sweep, self.reopened.problem
+        barrier = Barrier(np.float64(1), self._start.typical)
+
+        def evaluate(params: Array) -> Evaluation:
+            point = Point(params, barrier=barrier)
+            return evaluation(sweep.add(observed_sums, problem.model, point), problem, point)
+
+        def toward(params: Array, target: Array) -> Array:
+            """Half of the longest move that was found to be allowed."""
+            moves = (share * (target - params) for share in _SHARES)
+            return (
+                params + next((m for m in moves if np.isfinite(evaluate(params + m).merit)), 0) / 2
+            )
+
+        params = toward(self.whole.params, self._start.params)
+        for _ in range(_MOST_APPROACHES):
+            g = self._predicted(space, params, evaluate(params))
+            if np.isfinite(evaluate(space.at(g)).merit):
+                return g
+            params = toward(params, space.at(g))
+        return None
 
     def _survey(self, space: Subspace) -> Survey:
         point = Point(np.zeros_like(space.origin), barrier=self._blank_notes.barrier)

@@ -47,7 +47,7 @@ class Bootstrap:
 def bootstrap(
     fit: Fit, sample: Sample, index: pd.Index, draws: int, seed: int, method: Resampling | None
 ) -> Bootstrap:
-    clusters = sample.options.cluster or ()
+    clusters: Any = sample.options.cluster or ()
     method = ("clusters" if clusters else "rows") if method is None else method
     if method not in get_args(Resampling):
         raise ValueError(f"`method` must be one of {get_args(Resampling)}, not {method!r}.")
@@ -67,7 +67,7 @@ def bootstrap(
         Y = draw_responses(reopened, seed, draws)
     else:
         # A hazard model has several rows for a subject, and they share its position.
-        labels = clusters[0] if method == "clusters" else sample.positions
+        (labels,) = clusters if method == "clusters" else (sample.positions,)
         repeats = _repeats(reopened, labels, method == "clusters", draws, seed)
         X, Y, options = sample.X, sample.y, options._replace(freq_weights=batched(repeats))
         Y = Y.ravel() if Y.size == count else np.broadcast_to(Y, (draws, *Y.shape))

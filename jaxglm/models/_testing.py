@@ -9,7 +9,7 @@ import pandas as pd
 from jaxglm.analysis import lr_test
 from jaxglm.analysis._nested import Kind, NestedTests
 from jaxglm.analysis._profile import profile_limits
-from jaxglm.fitting import Refitter, Reopened, Status, Subspace, Test
+from jaxglm.fitting import Firth, Refitter, Reopened, Status, Subspace, Test
 from jaxglm.models._anova import anova_table
 from jaxglm.models._bootstrap import Bootstrap, Resampling, bootstrap
 from jaxglm.models._fitted import Fitted
@@ -88,18 +88,19 @@ class Testing(Fitted):
         tests = NestedTests(self.fit, kind, self._robust, lambda: self._refitter("test='wald'"))
         if tests.by_wald and not self.fit.estimates.has_cov:
             raise ValueError("A Wald test needs standard errors, and this model has none.")
+        if tests.kind == "score" and isinstance(self._sample.options.penalty, Firth):
+            raise ValueError("Under Firth's penalty, use test='lr' for the penalised ratio.")
         return tests
 
     def _refitter(self, instead: str) -> Refitter:
         self._require_likelihood(instead)
-        sample = self._sample
-        return Refitter(
-            Reopened(self.fit, sample.X, sample.y, sample.options._replace(cov="model"))
-        )
+        options = self._sample.options._replace(cov="model", method="newton")
+        return Refitter(Reopened(self.fit, self._sample.X, self._sample.y, options))
 
     def _ratio_to(self, smaller: "Testing") -> Test:
-        for model in (self, smaller):
-            model._require_likelihood("test='wald'")
+        self._require_likelihood("test='wald'")
+        if smaller._sample.options.penalty is not None or smaller.status == Status.NOT_CONVERGED:
+            raise ValueError("The smaller model is penalised or unconverged, so it is no maximum.")
         return lr_test(smaller.fit, self.fit)
 
     def _require_likelihood(self, instead: str) -> None:
@@ -108,7 +109,7 @@ class Testing(Fitted):
                 "This model has a robust covariance, and a result from the likelihood itself "
                 f"would ignore that. Use {instead} or `bootstrap`, or fit with cov='model'."
             )
-        if (penalty := self._sample.options.penalty) is not None:
+        if not isinstance(penalty := self._sample.options.penalty, Firth | None):
             raise ValueError(
                 f"Under the penalty {penalty} a likelihood ratio or score has no chi-square "
                 "distribution. Fit without it, or use `bootstrap`."
@@ -136,7 +137,8 @@ def compare(smaller: Testing, larger: Testing, test: Kind | None = None) -> Test
     frees_extra = len(larger.fit.family.estimated) > len(smaller.fit.family.estimated)
     if not frees_extra and not np.any(space.held & ~larger.fit.estimates.aliased):
         raise ValueError("The two models are the same but for their coding: nothing is tested.")
-    if tests.by_wald or tests.kind == "score":
+    # Firth's penalty depends on the design, so both maxima must be taken under that of `larger`.
+    if tests.by_wald or tests.kind == "score" or larger._sample.options.penalty is not None:
         if frees_extra:
             raise ValueError("Only test='lr' compares models that differ in what `extra` they fit.")
         return tests(space, Subspace.holding(larger.fit.layout.size, []))
