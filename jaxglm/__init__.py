@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from jaxglm.analysis import adjust_p, lr_test, score_test
     from jaxglm.correlated import conditional_logit, gee, glmm
     from jaxglm.models import Model, glm, hazard, loglinear
+    from jaxglm.models._path import Path, path
     from jaxglm.models._storage import load
     from jaxglm.models._testing import compare
 
@@ -68,6 +69,7 @@ __all__ = [
     "Multinomial",
     "NegativeBinomial",
     "Ordinal",
+    "Path",
     "Poisson",
     "QuasiBinomial",
     "QuasiPoisson",
@@ -92,6 +94,7 @@ __all__ = [
     "load",
     "loglinear",
     "lr_test",
+    "path",
     "positive",
     "power_link",
     "real",
@@ -105,7 +108,7 @@ _ON_FIRST_USE = {
     **dict.fromkeys(("gee", "conditional_logit", "glmm"), "correlated"),
     **dict.fromkeys(("adjust_p", "lr_test", "score_test"), "analysis"),
     "compare": "models._testing",
-    "path": "models._path",
+    **dict.fromkeys(("Path", "path"), "models._path"),
     "load": "models._storage",
 }
 

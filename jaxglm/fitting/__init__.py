@@ -20,6 +20,7 @@ from jaxglm.fitting._options import (
     OnFailure,
     Options,
 )
+from jaxglm.fitting._path import PathFitter, scored_by_deviance
 from jaxglm.fitting._penalties import ElasticNet, Firth, Lasso, Penalty, Ridge
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._predict import confidence_limits
@@ -60,6 +61,7 @@ __all__ = [
     "Notes",
     "OnFailure",
     "Options",
+    "PathFitter",
     "Penalty",
     "Piece",
     "Place",
@@ -99,6 +101,7 @@ __all__ = [
     "read_path",
     "row_terms",
     "rows_of",
+    "scored_by_deviance",
     "terms",
     "total_sums",
     "wald_p",

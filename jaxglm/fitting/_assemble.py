@@ -22,12 +22,12 @@ def assemble(sweep: Sweep, optimum: Optimum, problem: Problem) -> tuple[Fit, Arr
     xp, model, choices = namespace(optimum), problem.model, problem.choices
     family, layout, notes, totals = model.family, model.layout, optimum.notes, optimum.values
     params = optimum.params
-    inverse = LowRank(xp.zeros_like(params)) if choices.matrix_free else optimum.inverses[-1]
+    inverse = optimum.inverses[-1] if optimum.inverses else LowRank(xp.zeros_like(params))
 
     rank = xp.sum(layout.is_coef & ~notes.aliased & ~at_zero(problem, params), dtype=params.dtype)
     if problem.penalty is not None:  # count the effective number of coefficients
         rank -= trace_of_product(inverse, jax.tree.map(xp.nan_to_num, problem.penalty))
-        rank = xp.full_like(rank, xp.nan) if choices.matrix_free else rank
+        rank = rank if optimum.inverses else xp.full_like(rank, xp.nan)
     rank += sum(p.size for name, p in family.estimated.items() if family.shapes_mean(name))
     df_resid = totals.nobs * family.responses_per_row - rank
     repeated = "freq_weights" in layout.options

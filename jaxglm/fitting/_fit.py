@@ -14,6 +14,7 @@ from jaxglm.fitting._assemble import assemble
 from jaxglm.fitting._batched import batches
 from jaxglm.fitting._blocks import Source
 from jaxglm.fitting._complaints import Names, complain
+from jaxglm.fitting._continuation import screened_problem, solve_screened
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._options import (
     MAX_ITER,
@@ -24,7 +25,7 @@ from jaxglm.fitting._options import (
     OnFailure,
     Options,
 )
-from jaxglm.fitting._penalties import Penalty
+from jaxglm.fitting._penalties import ElasticNet, Penalty
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._response import bind
@@ -33,6 +34,7 @@ from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._status import Cause, Status
 from jaxglm.fitting._stream import StreamSweep
 from jaxglm.fitting._sweep import HostSweep, Sweep, WholeSweep, WindowSweep
+from jaxglm.fitting._working_set import gains_by_screening
 
 
 def fit(
@@ -155,6 +157,10 @@ def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
         views = jax.tree.map(lambda leaf: np.asarray(leaf).view(), inputs)  # see `Place.cast`
         return jax.tree.map(lambda leaf: np.asarray(leaf)[()], fit_on_device(views, place.dtype))
     rows = rows_of(inputs, place)
+    if isinstance(inputs.penalty, ElasticNet) and gains_by_screening(rows):
+        problem = screened_problem(inputs, rows, place)
+        sweep, optimum = solve_screened(rows, problem, place)
+        return jax.tree.map(lambda leaf: leaf[()], assemble(sweep, optimum, problem))
     # On a few rows, Python's loop would take longer than the sweeps: try one program first.
     if not inputs.clusters and (window := WindowSweep.if_small(rows, place.dtype)):
         problem = problem_of(inputs.brief(), rows, place)

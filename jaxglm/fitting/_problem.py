@@ -170,6 +170,8 @@ class Choices:
     firth: bool = False
     optimiser: Any = None
     """From optax."""
+    screened: bool = False
+    """Whether a lasso is solved among a few columns at a time."""
     scan: bool = False
     """Whether the start is the maximum without the last column, which differs by fit."""
     thorough: bool = True
@@ -181,7 +183,7 @@ class Choices:
 
     @property
     def matrix_free(self) -> bool:
-        return self.optimiser is not None and self.cov is None
+        return self.screened or (self.optimiser is not None and self.cov is None)
 
 
 class Model(NamedTuple):

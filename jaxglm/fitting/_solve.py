@@ -27,8 +27,11 @@ from jaxglm.solver import Optimum, differentiable, rarely
 def solve(sweep: Sweep, problem: Problem) -> Optimum:
     """The optimum, with `Totals` as its values. Parameters and inverses are always finite."""
     first = start(sweep, problem, sample_stride(sweep, problem))
-    optimum = _by_its_route(sweep, problem, first)
-    xp = namespace(first)
+    return with_totals(sweep, problem, _by_its_route(sweep, problem, first))
+
+
+def with_totals(sweep: Sweep, problem: Problem, optimum: Optimum) -> Optimum:
+    xp = namespace(optimum)
     params, inverses = jax.tree.map(lambda x: xp.where(xp.isfinite(x), x, 0), optimum[:2])
     return Optimum(
         params,

@@ -54,7 +54,8 @@ def _block_rows(rows: Rows, light: bool) -> int:
     budget = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
     in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
     # XLA allocates scratch memory for each wide product, which only a tall block repays.
-    return in_cache if light else max(in_cache, 256 if rows.width < 128 else 2048)
+    tall = rows.width >= 128 and len(rows.y) > 1024
+    return in_cache if light else max(in_cache, 2048 if tall else 256)
 
 
 def _power_below(limit: float, base: int) -> int:

@@ -12,7 +12,7 @@ from jaxglm.solver._linalg import (
 )
 from jaxglm.solver._newton import Evaluation, Limits, maximise
 from jaxglm.solver._path import Origin, Path, follow
-from jaxglm.solver._proximal import damped, proximal_step
+from jaxglm.solver._proximal import Pursuit, damped, proximal_step
 from jaxglm.solver._quasi_newton import approach
 from jaxglm.solver._structured import LowRank, trace_of_product, written_out
 
@@ -23,6 +23,7 @@ __all__ = [
     "Optimum",
     "Origin",
     "Path",
+    "Pursuit",
     "absolute_spectrum",
     "approach",
     "damped",

@@ -6,13 +6,14 @@ on the way there stops the move and leaves the set, as an exact zero. Once a mov
 the zeros whose slope exceeds their strength come in.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.solver._drivers import loop
+from jaxglm.solver._drivers import loop, select
 from jaxglm.solver._linalg import solve_among
 
 _FIRST_ENTRANTS = 8
+_MOST_STEERED = 15
 
 
 class _State(NamedTuple):
@@ -60,3 +61,47 @@ def toll(params: Array, step: Array, strengths: Array) -> Array:
     xp, moved = namespace(params), params + step
     crossed = xp.abs(moved) - xp.abs(params)
     return strengths @ xp.where(params * moved > 0, xp.sign(params) * step, crossed)
+
+
+class Pursuit(NamedTuple):
+    """Proximal steps steered by the score alone, with BFGS updates of a borrowed information.
+
+    There is no line search. Once progress is slow, Newton's method is left to finish.
+    """
+
+    params: Array
+    score: Array
+    information: Array
+    move: Array
+    decrement: Array
+    steps: Array
+    slow: Array
+
+    @classmethod
+    def of(cls, params: Array, score: Array, information: Array, move: Array) -> Self:
+        xp = namespace(params)
+        infinite = xp.full((), xp.inf, params.dtype)
+        return cls(params, score, information, move, infinite, xp.int32(0), xp.asarray(False))
+
+    @property
+    def trial(self) -> Array:
+        return self.params + self.move
+
+    def running(self, target: Array) -> Array:
+        return ~self.slow & (self.decrement > target)
+
+    def after(self, score: Array, strengths: Array) -> Self:
+        """Take in the score at `trial`."""
+        xp, change, implied = namespace(score), self.score - score, self.information @ self.move
+        curvature, assumed = self.move @ change, self.move @ implied
+        update = xp.outer(change, change / curvature) - xp.outer(implied, implied / assumed)
+        # Over a tiny move, the change in the score may be all rounding.
+        credible = (curvature > 0.1 * assumed) & (curvature < 10 * assumed)
+        information = select(credible, self.information + update, self.information)
+        move = proximal_step(information, score, self.trial, strengths)
+        decrement = score @ move - toll(self.trial, move, strengths)
+        # On the way to infinity, the secant halves the decrement at each step.
+        slow = ~(decrement < 0.4 * self.decrement) | (self.steps >= _MOST_STEERED)
+        advanced = type(self)(self.trial, score, information, move, decrement, self.steps + 1, slow)
+        halted = self._replace(move=xp.zeros_like(move), slow=xp.asarray(True))
+        return select(decrement < self.decrement, advanced, halted)

@@ -1,0 +1,225 @@
+"""Lassos at falling strengths, each started from the last. Python drives them, on NumPy values.
+
+On tall data one Hessian costs as much as a dozen sweeps for the score, and a sweep for eight
+scores as much as two. So a group of strengths is steered together by a Hessian that is renewed
+only when it has grown stale. Whatever that leaves unsettled gets the exact steps of a single fit.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm.fitting import _terms
+from jaxglm.fitting._inputs import Inputs, problem_of
+from jaxglm.fitting._lasso import solve_lasso_nearby, solve_lasso_thoroughly
+from jaxglm.fitting._objective import limits, penalised_score
+from jaxglm.fitting._place import Place
+from jaxglm.fitting._problem import Model, Problem, Rows
+from jaxglm.fitting._quick import evaluator
+from jaxglm.fitting._solution import Notes
+from jaxglm.fitting._solve import with_totals
+from jaxglm.fitting._start import start
+from jaxglm.fitting._status import Status
+from jaxglm.fitting._sums import Block, Point, score_sum, total_sums
+from jaxglm.fitting._sweep import Sweep
+from jaxglm.fitting._terms import Totals
+from jaxglm.fitting._working_set import WorkingSet
+from jaxglm.solver import Optimum, Pursuit, proximal_step
+
+_GROUP = 8
+_STALE_AFTER = 4
+"""Sweeps for one group."""
+_STAGE = 0.5
+"""The ratio of one strength to the last, on the way to a single fit."""
+
+
+def screened_problem(inputs: Inputs, rows: Rows, place: Place) -> Problem:
+    assert inputs.penalty is not None
+    if not inputs.penalty.valid:
+        raise ValueError(inputs.penalty.rule)
+    choices = dataclasses.replace(inputs.choices, screened=True)
+    return problem_of(inputs._replace(choices=choices), rows, place)
+
+
+def solve_screened(rows: Rows, problem: Problem, place: Place) -> tuple[Sweep, Optimum]:
+    """One lasso on a wide design. On a short path to it, the columns come in a few at a time."""
+    walk = Continuation(rows, problem, place)
+    if "coef" not in problem.start and 1 < (largest := walk.vanishing_strength()) < np.inf:
+        for strength in largest * _STAGE ** np.arange(1, np.log(largest) / -np.log(_STAGE)):
+            walk.solve(strength)
+    optimum, chosen = walk.solve(1.0), walk.chosen
+    narrow = optimum._replace(params=optimum.params[chosen.positions])
+    found = with_totals(chosen.sweep, chosen.problem(1), narrow)
+    return chosen.sweep, found._replace(params=np.nan_to_num(optimum.params))
+
+
+class _Quadratic(NamedTuple):
+    """The unpenalised log-likelihood around a point."""
+
+    params: Array
+    score: Array
+    information: Array
+    dispersion: Array
+
+
+class Continuation:
+    """A strength multiplies the problem's penalty. Results have an entry for every column."""
+
+    def __init__(self, rows: Rows, problem: Problem, place: Place) -> None:
+        self.chosen = chosen = WorkingSet(rows, problem, place)
+        given = problem.start.get("coef")
+        if given is not None and not chosen.complete and np.count_nonzero(given) > len(rows.y):
+            given = None  # nothing like a solution, and it would bring in every column
+        narrow = {name: value for name, value in problem.start.items() if name != "coef"}
+        self._start = start(chosen.sweep, chosen.problem(1)._replace(start=narrow), 1)
+        params, typical = self._start.params, self._start.typical
+        notes = Notes.ordinary(params, np.False_, np.int32(0), typical)
+        self.last = chosen.widened(Optimum(params, (), None, notes))
+        """The latest optimum that did not fail."""
+        if given is not None:
+            params = np.append(np.nan_to_num(given), params[chosen.model.layout.coef_count :])
+            self.last = self.last._replace(params=problem.model.uncentred(params, back=True))
+        self._near: _Quadratic | None = None
+        self.restart(self.last)
+
+    def restart(self, optimum: Optimum) -> None:
+        self.last, self._near = optimum, None
+        self._include(optimum.params != 0)
+
+    def vanishing_strength(self) -> float:
+        """Fit the parameters that go free, and give the least strength that holds the others.
+
+        It is infinite if that fit fails, or if a column is not finite.
+        """
+        lasso, before = self.chosen.lasso, self.last
+        zeroed = before._replace(params=np.where(lasso > 0, 0, before.params))
+        huge = np.sqrt(np.finfo(lasso.dtype).max) * (lasso[self.chosen.positions] > 0)
+        null = self._exactly(self.chosen.problem(0)._replace(lasso=huge), zeroed)
+        if null.notes.status >= Status.NOT_CONVERGED:
+            return np.inf
+        self.last, thresholds = null, self.chosen.thresholds(null)
+        if not self.chosen.complete:
+            self._choose(thresholds)
+        return float(np.max(thresholds[lasso > 0], initial=0))
+
+    def follow(self, strengths: Array) -> Iterator[Optimum]:
+        for at in range(0, len(strengths), _GROUP):
+            group, positions = strengths[at : at + _GROUP], self.chosen.positions
+            for strength, found in zip(group, self._steered(group), strict=True):
+                # Once the set has changed, what was steered lacks a column that matters.
+                yield self.solve(strength, found if positions is self.chosen.positions else None)
+
+    def solve(self, strength: float, found: Optimum | None = None) -> Optimum:
+        """The optimum among all columns. What was `found` among the chosen ones may be it."""
+        chosen, previous, rounds = self.chosen, self.last, 0
+        while True:
+            found = found or self._exactly(self.chosen.problem(strength), previous)
+            if found.notes.status >= Status.NOT_CONVERGED:
+                return found
+            if chosen.complete:
+                break
+            thresholds = chosen.thresholds(found)
+            if not chosen.leaves_out(thresholds > strength * (1 + 1e-9)):
+                break
+            previous, found, rounds = found, None, rounds + 1
+            self._choose(thresholds, grow=rounds % 8 == 0)
+        self.last = found
+        return found
+
+    def totals(self, params: Array) -> Iterator[Totals]:
+        """For each row of `params`, at dispersion 1."""
+        for at in range(0, len(params), _GROUP):
+            group, chosen = params[at : at + _GROUP], self.chosen
+            self._include(np.any(group != 0, axis=0))
+            filled = _filled(group[:, chosen.positions])
+            sums = chosen.sweep.add(_totals, chosen.model, filled, light=True)
+            yield from (jax.tree.map(lambda s, k=k: s[k], sums) for k in range(len(group)))
+
+    def _choose(self, claims: Array, grow: bool = False) -> None:
+        self.chosen.choose(claims, grow)
+        self._near = None
+
+    def _include(self, wanted: Array) -> None:
+        if self.chosen.leaves_out(wanted):
+            self._choose(np.where(wanted | (self.chosen.lasso == 0), np.inf, 0))
+
+    def _exactly(self, problem: Problem, previous: Optimum) -> Optimum:
+        sweep = self.chosen.sweep
+        first = self._start._replace(params=previous.params[self.chosen.positions])
+        found = solve_lasso_nearby(sweep, problem, first)
+        if found.notes.status != Status.CONVERGED:
+            found = solve_lasso_thoroughly(sweep, problem, first, found)
+        self._near = None
+        return self.chosen.widened(found)
+
+    def _steered(self, strengths: Array) -> list[Optimum | None]:
+        """Each optimum among the chosen columns, or None where steering did not reach it."""
+        sweep, notes = self.chosen.sweep, self.last.notes
+        regular = notes.status == Status.CONVERGED and not notes.aliased.any()
+        if not regular or sweep.rows < 4 * self.chosen.positions.size:
+            return [None] * len(strengths)
+        near = self._near or self._quadratic(self.last.params[self.chosen.positions])
+        problems = [self.chosen.problem(strength) for strength in strengths]
+        pursuits, target = (
+            list(_predicted(near, problems)),
+            limits(problems[0]).tol ** 2 * near.dispersion,
+        )
+        while any(running := [pursuit.running(target) for pursuit in pursuits]):
+            trials = _filled(np.stack([pursuit.trial for pursuit in pursuits]))
+            scores = sweep.add(_scores, self.chosen.model, trials, light=True)
+            for k in np.flatnonzero(running):
+                score = penalised_score(scores[k], problems[k], trials[k])
+                pursuits[k] = pursuits[k].after(score, problems[k].lasso)
+
+        last, ridge = pursuits[-1], problems[-1].penalty
+        self._near = None
+        if last.steps <= _STALE_AFTER and not last.slow:
+            score, information = last.score + ridge @ last.params, last.information - ridge
+            self._near = _Quadratic(last.params, score, information, near.dispersion)
+
+        def reached(pursuit: Pursuit) -> Optimum:
+            notes = Notes.ordinary(pursuit.trial, np.True_, pursuit.steps, self._start.typical)
+            return self.chosen.widened(Optimum(pursuit.trial, (), None, notes))
+
+        return [reached(pursuit) if pursuit.decrement <= target else None for pursuit in pursuits]
+
+    def _quadratic(self, params: Array) -> _Quadratic:
+        found = evaluator(self.chosen.sweep, self.chosen.problem(0))(params)
+        return _Quadratic(params, found.score, found.information, found.dispersion)
+
+
+def _predicted(near: _Quadratic, problems: list[Problem]) -> Iterator[Pursuit]:
+    """Pursuits whose first moves lie on the path of the quadratic."""
+    guess = near.params
+    for problem in problems:
+        information = near.information + problem.penalty
+        score = penalised_score(near.score, problem, near.params)
+        slope = score - information @ (guess - near.params)
+        guess = guess + proximal_step(information, slope, guess, problem.lasso)
+        yield Pursuit.of(near.params, score, information, guess - near.params)
+
+
+def _filled(group: Array) -> Array:
+    return np.resize(group, (_GROUP, group.shape[1]))
+
+
+def _scores(rows: Rows, model: Model, group: Array) -> Array:
+    def score(params: Array) -> Array:
+        found = score_sum(rows, model, Point(params))
+        if not model.family.has_walls:
+            return found
+        # Beyond a wall the log-likelihood is NaN, while its slope may be finite.
+        values = Block(rows, model, Point(params)).terms(_terms.second_order)[0]
+        return jnp.where(jnp.isfinite(jnp.sum(values)), found, jnp.nan)
+
+    return jax.vmap(score)(group)
+
+
+def _totals(rows: Rows, model: Model, group: Array) -> Totals:
+    one = jnp.ones((), group.dtype)
+    return jax.vmap(lambda params: total_sums(rows, model, Point(params, dispersion=one)))(group)
