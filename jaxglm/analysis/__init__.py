@@ -8,7 +8,7 @@ from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._multiplicity import adjust_p
 from jaxglm.analysis._quantiles import prediction_limits
 from jaxglm.analysis._ratio import lr_test
-from jaxglm.analysis._residuals import Kind, residuals, why_undefined
+from jaxglm.analysis._residuals import Kind, quantile_residuals, residuals, why_undefined
 from jaxglm.analysis._rows import Row, dense_rows
 from jaxglm.analysis._score import score_test
 from jaxglm.analysis._simulate import draw_responses, repeated_rows
@@ -32,6 +32,7 @@ __all__ = [
     "lr_test",
     "prediction_limits",
     "pseudo_r_squared",
+    "quantile_residuals",
     "repeated_rows",
     "residuals",
     "run_checks",

@@ -53,6 +53,14 @@ class Inspection:
     def repeats(self) -> np.ndarray:
         return repeats_of(self.rows)
 
+    def observations(self, most: int) -> np.ndarray:
+        """The position of each row, once per repeat; a sample of them if there are over `most`."""
+        repeats = np.ceil(self.repeats).astype(int)
+        if (total := repeats.sum()) <= most:
+            return np.repeat(np.arange(len(repeats)), repeats)
+        drawn = np.sort(np.random.default_rng(0).choice(total, most, replace=False))
+        return np.searchsorted(np.cumsum(repeats), drawn, "right")
+
     @functools.cached_property
     def precision(self) -> np.ndarray:
         """The weight of one repeat."""

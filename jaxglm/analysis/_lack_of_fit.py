@@ -88,11 +88,8 @@ def _skewed_p(total: float, variance: float, third: float) -> float:
 
 def quantile_dispersion_test(inspection: Inspection) -> tuple[float, float]:
     """The same from the quantile residuals, of a sample of the rows if they are many."""
-    fit, repeats = inspection.fit, np.round(inspection.repeats).astype(int)
-    ends, random = np.cumsum(repeats), np.random.default_rng(0)
-    drawn = random.choice(ends[-1], min(ends[-1], _MOST_QUANTILE_ROWS), replace=False)
-    squares = quantile_residuals(inspection, 0, np.searchsorted(ends, drawn, "right")) ** 2
-    df = len(squares) * (1 - inspection.rank / fit.nobs)
+    squares = quantile_residuals(inspection, 0, inspection.observations(_MOST_QUANTILE_ROWS)) ** 2
+    df = len(squares) * (1 - inspection.rank / inspection.fit.nobs)
     upper = special.chdtrc(df, squares.sum())
     return squares.sum() / df - 1, 2 * min(upper, 1 - upper)
 

@@ -48,15 +48,17 @@ class Row(NamedTuple):
 
     @classmethod
     def fitted(cls, reopened: Reopened) -> Self:
-        rows = reopened.rows
-        return cls.of(reopened.fit, reopened.map(_eta), rows.columns, rows.weights, rows.trials)
+        fit, rows = reopened.fit, reopened.rows
+        eta = reopened.map(_eta, params=fit.estimates.finite)
+        return cls.of(fit, eta, rows.columns, rows.weights, rows.trials)
 
     def take(self, chosen: Any) -> Self:
         return jax.tree.map(lambda values: values[chosen], self)
 
 
 def _eta(rows: Rows, model: Model, point: Point) -> Array:
-    return jnp.stack(Block(rows, model, point).each.eta, axis=1)
+    """In the user's parameters, since centring would shift it against an ordinal's thresholds."""
+    return jnp.stack(Block(rows, model._replace(centres=None), point).each.eta, axis=1)
 
 
 def observed_means(rows: Rows) -> np.ndarray:

@@ -55,16 +55,12 @@ def curve_rows(variables: Variables, name: str, at: Mapping[str, Any]) -> tuple[
     if name in at:
         raise ValueError(f"{name!r} runs along the curve, so `at` cannot fix it.")
     inspection, options = variables.inspection, variables.sample.options
-    used = np.flatnonzero(inspection.repeats)
-    if len(used) > _TYPICAL_ROWS:
-        used = np.sort(np.random.default_rng(0).choice(used, _TYPICAL_ROWS, replace=False))
+    used = inspection.observations(_TYPICAL_ROWS)
 
     def typical(values: Any) -> Any:
-        values, weights = pd.Series(values).iloc[used], inspection.repeats[used]
-        if values.dtype.kind == "f":
-            return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-        codes, levels = pd.factorize(values, sort=True)
-        return levels[np.argmax(np.bincount(codes, weights))]
+        values = pd.Series(values).iloc[used]
+        is_number = values.dtype.kind == "f"
+        return float(values.quantile(interpolation="lower")) if is_number else values.mode().iloc[0]
 
     own = variables.values(name)[inspection.rows.active]
     if is_levels := variables.has_levels(name):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.analysis import Inspection, cooks_distance, residuals, why_undefined
+from jaxglm.analysis import Inspection, cooks_distance, quantile_residuals, residuals, why_undefined
 from jaxglm.models._effects import level_name
 
 try:
@@ -21,6 +21,7 @@ except ImportError as error:
 _INK, _ACCENT, _GREY = "#27608f", "#c8402f", "#808080"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#b5cde0", _INK, "#0c2438"])
 _MOST_POINTS = 5000
+_MOST_REPEATS = 100_000
 _CELLS = 120
 _NAMED_ROWS = 3
 _MOST_COEFFICIENTS = 60
@@ -38,14 +39,18 @@ def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed:
     )
     kind = next(kind for kind in kinds if why_undefined(inspection, kind) is None)
     active, family = inspection.rows.active, inspection.family
-    residual, weights = residuals(inspection, kind, seed)[active], inspection.repeats[active]
+    shown = inspection.observations(max(len(active), _MOST_REPEATS))
+    if kind == "quantile":  # each repeat is randomised anew
+        residual = quantile_residuals(inspection, seed, shown)
+    else:
+        residual = residuals(inspection, kind)[shown]
     label = f"{kind.replace('_pearson', ' Pearson')} residual"
     if len(family.parts) == 1:
-        x, x_label = inspection.row.eta[active, 0], "linear predictor"
+        x, x_label = inspection.row.eta[shown, 0], "linear predictor"
     elif family.levels is None:
-        x, x_label = inspection.moments.mean[active], "fitted mean"
+        x, x_label = inspection.moments.mean[shown], "fitted mean"
     else:
-        x, x_label = inspection.moments.mean[active, 0], f"fitted chance of {family.levels[0]}"
+        x, x_label = inspection.moments.mean[shown, 0], f"fitted chance of {family.levels[0]}"
 
     figure, ((pattern, normal), (spread, influence)) = pyplot.subplots(
         2, 2, figsize=(10, 7.5), layout="constrained"
@@ -53,7 +58,7 @@ def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed:
     figure.suptitle(title, wrap=True, **_AS_TEXT)
     for axes, y in ((pattern, residual), (spread, np.sqrt(np.abs(residual)))):
         _cloud(axes, x, y)
-        _running_mean(axes, x, y, weights)
+        _running_mean(axes, x, y)
         axes.set_xlabel(x_label, **_AS_TEXT)
     pattern.axhline(0, color=_GREY, linewidth=0.8)
     pattern.set(title="Residuals: the line should lie at zero", ylabel=label)
@@ -98,16 +103,16 @@ def _binned(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return edges, np.minimum(cells.astype(int), _CELLS - 1)
 
 
-def _running_mean(axes: Axes, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> None:
+def _running_mean(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
     """The mean of `y` within quantiles of `x`, with two standard errors on either side."""
     finite = np.isfinite(x) & np.isfinite(y)
-    x, y, weights = x[finite], y[finite], weights[finite]
+    x, y = x[finite], y[finite]
     if not len(x):
         return
     count = int(np.clip(len(x) ** 0.37, 2, 40))
     group = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
-    size, rows = np.bincount(group, weights), np.bincount(group)
-    middle, mean, square = (np.bincount(group, weights * v) / size for v in (x, y, y**2))
+    rows = np.bincount(group)
+    middle, mean, square = (np.bincount(group, v) / rows for v in (x, y, y**2))
     margin, filled = 2 * np.sqrt(np.maximum(square - mean**2, 0) / (rows - 1)), rows > 0
     middle, mean, margin = middle[filled], mean[filled], margin[filled]
     axes.fill_between(middle, mean - margin, mean + margin, color=_ACCENT, alpha=0.2, linewidth=0)
