@@ -162,7 +162,7 @@ def _zeros(inspection: Inspection) -> Finding:
     if np.any(inspection.rows.y < 0) or (found := tests.zeros_test(inspection)) is None:
         return _skipped("the response is not counts")
     ratio = found.observed / found.expected if found.observed else 0
-    text = f"{found.observed:,.0f} zeros where {found.expected:,.1f} are expected"
+    text = f"{found.observed:,.0f} observed, {found.expected:,.1f} expected"
     advice = "Wrap the family in ZeroInflated(...) or Hurdle(...). Overdispersion adds zeros too, "
     advice += "so mend that first."
     if ratio < 1:

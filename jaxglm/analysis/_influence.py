@@ -59,11 +59,12 @@ def inflation(inspection: Inspection, groups: Sequence[Sequence[int]]) -> np.nda
     """Fox and Monette's generalised VIF of each group of coefficients against the others.
 
     That is det(C[g, g]) det(inverse(C)[g, g]), for C the covariance of all the groups. It is
-    infinite for a group with an aliased column, and NaN if a penalty has dropped it whole.
+    infinite for a group with an aliased or infinite coefficient, and NaN if a lasso has dropped it.
     """
     estimates, root = inspection.fit.estimates, inspection.whole_root
     if not groups:
         return np.zeros(0)
+    unknown = estimates.aliased | (estimates.undetermined != 0)
     kept = [[j for j in group if root[j].any()] for group in groups]
     every = [j for group in kept for j in group]
     rows = inspection.uncentred(root)[every]
@@ -74,5 +75,5 @@ def inflation(inspection: Inspection, groups: Sequence[Sequence[int]]) -> np.nda
         at = slice(start, start := start + len(own))
         diagonals = [np.diag(np.linalg.qr(factor[at].T).R) for factor in factors]
         found[k] = np.prod((diagonals[0] * diagonals[1]) ** 2) if own else np.nan
-        found[k] = np.inf if estimates.aliased[list(group)].any() else found[k]
+        found[k] = np.inf if unknown[list(group)].any() else found[k]
     return found

@@ -194,6 +194,8 @@ class Checking(Predicting):
             raise ValueError("A prediction interval is for a response, so it has no other `scale`.")
         if family.levels is not None:
             raise ValueError("Classes have no prediction interval; `predict` gives their chances.")
+        if not self.fit.estimates.has_cov:
+            raise ValueError("A prediction interval needs standard errors, and this fit has none.")
         if not family.has_cdf:
             reason = "defines no `cdf`" if family.has_loglik else "is a quasi-family"
             raise ValueError(
