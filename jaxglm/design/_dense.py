@@ -1,16 +1,19 @@
-"""A dense design matrix, and the products that a fit needs of it."""
+"""A design matrix, and the products that a fit needs of it."""
 
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, Node, namespace, stop_gradient
+from jaxglm.design._columns import Columns
 from jaxglm.design._products import times_vector, weighted_product
+from jaxglm.design._sparse import Coded, SparsePanel
 
 _CENTRE_SAMPLE = 64
+_LARGE_FACTOR = 1000
 
 
 class Dense(Node):
@@ -28,104 +31,216 @@ class Dense(Node):
     def width(self) -> int:
         return self.intercept + sum(panel.shape[-1] for panel in self.panels)
 
-    def _all_panels(self) -> tuple[Array, ...]:
-        first = self.panels[0]
-        ones = namespace(first).ones((first.shape[0], 1), first.dtype) if self.intercept else None
-        return tuple(
-            panel for panel in (ones, *self.panels) if panel is not None and panel.shape[1]
+    @property
+    def is_sparse(self) -> bool:
+        return any(isinstance(panel, Columns) for panel in self.panels)
+
+    @property
+    def stored(self) -> float:
+        """The numbers kept for each row."""
+        own = (p.per_row if _is_sparse(p) else p.shape[-1] for p in self._own_pieces())
+        return self.intercept + sum(own)
+
+    @property
+    def large_factor(self) -> slice | None:
+        """The columns of the widest piece with one entry per row, if there are very many."""
+        ends = self.intercept + np.cumsum([p.shape[-1] for p in self._own_pieces()])
+        found = [
+            slice(int(end) - piece.width, int(end))
+            for piece, end in zip(self._own_pieces(), ends, strict=True)
+            if isinstance(piece, Coded) and piece.per_row == 1 and piece.width >= _LARGE_FACTOR
+        ]
+        return max(found, key=lambda at: at.stop - at.start, default=None)
+
+    def _own_pieces(self) -> list[Any]:
+        return [p for panel in self.panels for p in getattr(panel, "pieces", [panel])]
+
+    def _with_pieces(self, pieces: Sequence[Any]) -> Self:
+        return self.replace(panels=(Columns(pieces),) if self.is_sparse else tuple(pieces))
+
+    def _all_pieces(self) -> list[Any]:
+        own = self._own_pieces()
+        lead = [namespace(self).ones((own[0].shape[0], 1), self._dtype)] if self.intercept else []
+        return [piece for piece in (*lead, *own) if piece.shape[1]]
+
+    @property
+    def _dtype(self) -> np.dtype:
+        values = (p.values if _is_sparse(p) else p for p in self._own_pieces())
+        return next((v.dtype for v in values if v is not None), np.dtype(np.float64))
+
+    def _placed(self) -> list[tuple[Any, slice]]:
+        """Each piece with the positions of its columns."""
+        pieces = self._all_pieces()
+        ends = np.cumsum([piece.shape[1] for piece in pieces]).tolist()
+        return [(p, slice(end - p.shape[1], end)) for p, end in zip(pieces, ends, strict=True)]
+
+    def _each(self, function: Callable[[Any], Array]) -> Array:
+        found = [function(piece) for piece in self._all_pieces()]
+        return namespace(found).concatenate(found, -1)
+
+    def with_values(self, change: Callable[[Array], Array]) -> Self:
+        """With `change` applied to the numbers in X, and not to where they are."""
+        panels = (
+            p.with_values(change) if isinstance(p, Columns) else change(p) for p in self.panels
         )
-
-    def _pieces(self, vector: Array) -> list[tuple[Array, Array]]:
-        """Each panel with its part of `vector`, which has an entry for each column."""
-        panels = self._all_panels()
-        ends = np.cumsum([panel.shape[1] for panel in panels])
-        return [(p, vector[end - p.shape[1] : end]) for p, end in zip(panels, ends, strict=True)]
-
-    def _each(self, function: Callable[[Array], Array]) -> Array:
-        return namespace(self).concatenate([function(panel) for panel in self._all_panels()], -1)
+        return self.replace(panels=tuple(panels))
 
     @property
     def first_column(self) -> Array:
-        return self._all_panels()[0][:, 0]
+        first = self._all_pieces()[0]
+        if _is_sparse(first):
+            return first @ namespace(first).eye(1, first.width, dtype=self._dtype)[0]
+        return first[:, 0]
 
     def joined(self) -> Array:
-        return self._each(lambda panel: panel)
+        return self._each(lambda p: p.written_out(self._dtype) if _is_sparse(p) else p)
 
     def times(self, coef: Array, idle_panels: int = 0) -> Array:
         """`X @ coef`, without the last `idle_panels`."""
-        pieces = self._pieces(coef)
-        return sum(
-            panel[:, 0] * part[0] if panel.shape[1] == 1 else times_vector(panel, part)
-            for panel, part in pieces[: len(pieces) - idle_panels]
-        )
+
+        def product(piece: Any, part: Array) -> Array:
+            if _is_sparse(piece) or part.ndim > 1:
+                return piece @ part
+            return piece[:, 0] * part[0] if piece.shape[1] == 1 else times_vector(piece, part)
+
+        placed = self._placed()
+        return sum(product(piece, coef[at]) for piece, at in placed[: len(placed) - idle_panels])
 
     def weighted_sums(self, weights: Array) -> Array:
         """`weights @ X`."""
-        return self._each(lambda panel: weights @ panel)
+        return self._each(lambda piece: weights @ piece)
 
     def weighted_squares(self, weights: Array) -> Array:
-        return self._each(lambda panel: weights @ panel**2)
+        return self._each(lambda p: p.squares(weights) if _is_sparse(p) else weights @ p**2)
 
     def gram(self, weights: Array, other: Self) -> Array:
         """`X' diag(weights) other`."""
-        left, right = self._all_panels(), other._all_panels()
-        blocks: dict[tuple[int, int], Array] = {}
-        for i, a in enumerate(left):
-            for j, b in enumerate(right):
-                if other is self and j <= i:
-                    blocks[i, j] = blocks[j, i].T if j < i else weighted_product(a, weights)
-                else:
-                    blocks[i, j] = weighted_product(a, weights, b)
-        return jnp.block([[blocks[i, j] for j in range(len(right))] for i in range(len(left))])
+        left = self._all_pieces()
+        return _gram(left, weights, left if other is self else other._all_pieces())
+
+    def bordered_gram(self, weights: Array) -> tuple[Array, Array, Array]:
+        """The `large_factor`'s diagonal, and the other columns' products with it and themselves."""
+        (factor,) = (piece for piece, at in self._placed() if at == self.large_factor)
+        others = [piece for piece in self._all_pieces() if piece is not factor]
+        if not others:
+            return factor.squares(weights), jnp.zeros((0, factor.width)), jnp.zeros((0, 0))
+        border = _gram(others, weights, [factor])
+        return factor.squares(weights), border, _gram(others, weights, others)
 
     def quadratic(self, matrix: Array, other: Self) -> Array:
         """The diagonal of `X matrix other'`."""
-        left = sum(panel @ part for panel, part in self._pieces(matrix))
-        return jnp.sum(left * other.joined(), axis=1)
+        if not (self.is_sparse or other.is_sparse):
+            return jnp.sum(self.times(matrix) * other.joined(), axis=1)
+        pairs = ((a, matrix[i, j], b) for a, i in self._placed() for b, j in other._placed())
+        return sum(_quadratic(*each) for each in pairs)
+
+    def squared_times(self, coef: Array) -> Array:
+        """`X**2 @ coef`."""
+        return sum(
+            piece.squared_times(coef[at]) if _is_sparse(piece) else piece**2 @ coef[at]
+            for piece, at in self._placed()
+        )
 
     def grouped_sums(self, weights: Array, codes: Array) -> Array:
         """`weighted_sums` for each group. Under JAX there is room for a group per row."""
-        count = len(codes)
         if namespace(self, weights) is jnp:
-            return self._each(lambda p: jax.ops.segment_sum(weights[:, None] * p, codes, count))
-        from scipy import sparse  # slow to import
+            return jax.ops.segment_sum(weights[:, None] * self.joined(), codes, len(codes))
+        members = _members(weights, codes)
+        if self.is_sparse:
+            return (members.tocsr() @ self.to_scipy()).toarray()
+        return self._each(lambda piece: members @ piece)
 
-        members = sparse.csc_array((weights, codes, np.arange(count + 1)), copy=True)
-        members.eliminate_zeros()  # a row of weight zero may hold anything
-        return self._each(lambda panel: members @ panel)
+    def to_scipy(self) -> Any:
+        return Columns(self._all_pieces()).to_scipy()
 
     def finite(self) -> tuple[Self, Array]:
         """The design with zeros in place of what is not finite, and the rows that had none."""
-        masks = [jnp.isfinite(panel) for panel in self.panels]
-        panels = tuple(jnp.where(m, panel, 0) for m, panel in zip(masks, self.panels, strict=True))
-        return self.replace(panels=panels), jnp.stack([m.all(axis=1) for m in masks]).all(axis=0)
+
+        def cleaned(piece: Array) -> tuple[Array, Array]:
+            mask = jnp.isfinite(piece)
+            return jnp.where(mask, piece, 0), mask.all(axis=1)
+
+        found = [p.finite() if _is_sparse(p) else cleaned(p) for p in self._own_pieces()]
+        pieces, masks = zip(*found, strict=True)
+        return self._with_pieces(pieces), jnp.stack(masks).all(axis=0)
 
     def centres(self, active: Array | None, cast: Callable[[Array], Array]) -> tuple[Array, ...]:
-        """For each panel, the multiples of the first column that are worth taking off its columns.
+        """For each piece, the multiples of the first column that are worth taking off its columns.
 
         With an intercept first, that centres them. Any multiples give the same model, so a few
         rows are enough. A column is left alone unless it lies far from zero for its spread, which
         keeps exact zeros, and keeps a stray value from doing harm. Only `active` rows are used.
         """
-        xp = namespace(self)
-        every = max(1, self.panels[0].shape[0] // _CENTRE_SAMPLE)
-        panels = [stop_gradient(cast(panel[::every])) for panel in self.panels]
+        xp, pieces = namespace(self), self._own_pieces()
+        every = max(1, pieces[0].shape[0] // _CENTRE_SAMPLE)
         kept = True if active is None else active[::every, None]
-        sample = self.replace(panels=[xp.where(xp.isfinite(p) & kept, p, 0) for p in panels])
-        if self.has_constant:  # all are centred, so that a dependence on it shows as aliasing
-            count = xp.maximum(xp.sum(xp.ones_like(panels[0][:, :1]) * kept), 1)
-            return tuple(xp.sum(panel, axis=0) / count for panel in sample.panels)
-        first, centres = sample.first_column, []
-        for index, panel in enumerate(sample.panels):
-            centre = first @ panel / (first @ first)
-            left = xp.sum((panel - first[:, None] * centre) ** 2, axis=0)
-            far = 16 * left < xp.sum(panel**2, axis=0)
+
+        def sampled(piece: Array) -> Array:
+            sample = stop_gradient(cast(piece[::every]))
+            return xp.where(xp.isfinite(sample) & kept, sample, 0)
+
+        def centre(index: int, piece: Any) -> Array:
+            if _is_sparse(piece) or not self._can_centre:
+                return cast(xp.zeros(piece.shape[1]))
+            sample = sampled(piece)
+            ones = xp.ones((len(sample), 1), sample.dtype)
+            if self.has_constant:  # all are centred, so that a dependence on it shows as aliasing
+                return xp.sum(sample, axis=0) / xp.maximum(xp.sum(ones * kept), 1)
+            first = (ones * kept if self.intercept else sampled(pieces[0]))[:, 0]
+            found = first @ sample / (first @ first)
+            left = xp.sum((sample - first[:, None] * found) ** 2, axis=0)
+            far = 16 * left < xp.sum(sample**2, axis=0)
             if index == 0 and not self.intercept:
-                far &= np.arange(centre.size) > 0
-            centres.append(xp.where(far & xp.isfinite(centre), centre, 0))
-        return tuple(centres)
+                far &= np.arange(found.size) > 0
+            return xp.where(far & xp.isfinite(found), found, 0)
+
+        return tuple(centre(index, piece) for index, piece in enumerate(pieces))
+
+    @property
+    def _can_centre(self) -> bool:
+        return self.intercept or self.has_constant or not _is_sparse(self._own_pieces()[0])
 
     def centred(self, centres: tuple[Array, ...]) -> Self:
-        first = 1 if self.intercept or self.has_constant else self.panels[0][:, :1]
-        panels = tuple(p - first * centre for p, centre in zip(self.panels, centres, strict=True))
-        return self.replace(panels=panels)
+        if not self._can_centre:
+            return self
+        pieces = self._own_pieces()
+        first = 1 if self.intercept or self.has_constant else pieces[0][:, :1]
+        pairs = zip(pieces, centres, strict=True)
+        return self._with_pieces([p if _is_sparse(p) else p - first * c for p, c in pairs])
+
+
+def _is_sparse(piece: Any) -> bool:
+    return isinstance(piece, SparsePanel)
+
+
+def _gram(left: list[Any], weights: Array, right: list[Any]) -> Array:
+    def product(a: Any, b: Any) -> Array:
+        if not _is_sparse(a):
+            if _is_sparse(b):
+                return a.T * weights @ b
+            return weighted_product(a, weights, None if b is a else b)
+        if a.pairs_with(b):
+            return a.gram(weights, b)
+        return product(b.written_out(weights.dtype) if _is_sparse(b) else b, a).T
+
+    blocks: dict[tuple[int, int], Array] = {}
+    for i, a in enumerate(left):
+        for j, b in enumerate(right):
+            blocks[i, j] = blocks[j, i].T if right is left and j < i else product(a, b)
+    return jnp.block([[blocks[i, j] for j in range(len(right))] for i in range(len(left))])
+
+
+def _quadratic(a: Any, matrix: Array, b: Any) -> Array:
+    if not _is_sparse(b):
+        return jnp.sum((a @ matrix) * b, axis=1)
+    if b.pairs_with(a):
+        return a.quadratic(matrix, b)
+    return _quadratic(b, matrix.T, a.written_out(matrix.dtype) if _is_sparse(a) else a)
+
+
+def _members(weights: np.ndarray, codes: np.ndarray) -> Any:
+    from scipy import sparse  # slow to import
+
+    members = sparse.csc_array((weights, codes, np.arange(len(codes) + 1)), copy=True)
+    members.eliminate_zeros()  # a row of weight zero may hold anything
+    return members

@@ -34,9 +34,7 @@ class Window(Node):
             if begin >= 0 and rows.stop * width <= begin + size:
                 self.flat, self.skip = array.reshape(-1)[begin:][:size], np.int32(first - begin)
                 return
-        buffer = np.empty(size + MARGIN, dtype)
-        self.flat = buffer[-buffer.ctypes.data % _ALIGNMENT // dtype.itemsize :][:size]
-        self.skip = np.int32(0)
+        self.flat, self.skip = _aligned(size, dtype), np.int32(0)
         part = array[rows]
         self.flat[: part.size].reshape(part.shape)[...] = part
         self.flat[part.size : reach * width] = 0
@@ -45,6 +43,18 @@ class Window(Node):
         width = math.prod(self.row_shape)
         flat = jax.lax.dynamic_slice_in_dim(self.flat, self.skip + start * width, rows * width)
         return flat.reshape(rows, *self.row_shape)
+
+
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    buffer = np.empty(size + MARGIN, dtype)
+    return buffer[-buffer.ctypes.data % _ALIGNMENT // dtype.itemsize :][:size]
+
+
+def aligned_copy(vector: np.ndarray, size: int, dtype: type) -> np.ndarray:
+    """Filled up with zeros to `size`."""
+    copy = _aligned(size, np.dtype(dtype))
+    copy[: vector.size], copy[vector.size :] = vector, 0
+    return copy
 
 
 def is_shareable(array: np.ndarray, dtype: np.dtype) -> bool:

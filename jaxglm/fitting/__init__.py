@@ -7,7 +7,14 @@ from jaxglm.fitting._clusters import cluster_ways
 from jaxglm.fitting._complaints import Names, complain, limit_note, warn
 from jaxglm.fitting._estimates import Estimates
 from jaxglm.fitting._fit import fit, fit_named, fit_source
-from jaxglm.fitting._inputs import as_designs, as_numbers, gather, problem_of, rows_of
+from jaxglm.fitting._inputs import (
+    as_designs,
+    as_numbers,
+    gather,
+    problem_of,
+    require_matrices,
+    rows_of,
+)
 from jaxglm.fitting._many import batched, fit_many
 from jaxglm.fitting._objective import limits
 from jaxglm.fitting._options import (
@@ -99,6 +106,7 @@ __all__ = [
     "problem_of",
     "read_off",
     "read_path",
+    "require_matrices",
     "row_terms",
     "rows_of",
     "scored_by_deviance",

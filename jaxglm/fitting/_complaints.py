@@ -40,6 +40,11 @@ _CAUSES = {
         "the optimiser did not meet the convergence check. Raise `max_iter`, use optax.lbfgs(), "
         "or add a Ridge penalty, without which a wide design often has no finite maximum."
     ),
+    Cause.TOO_WIDE: (
+        "with a factor of so many levels, a maximum on an edge or nearly collinear columns cannot "
+        "be resolved. Fix any `extra` that runs to its limit, orthogonalise the numeric columns, "
+        "or add a Ridge penalty."
+    ),
     Cause.STALLED: (
         "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
         "lose its digits in the tails (a Link takes `log_inverse` and `log_complement` for that). "
@@ -174,12 +179,12 @@ def fault_in(
 def _what_is_wrong_with_x(rows: Rows, layout: Layout, names: Names) -> str | None:
     for design, at in zip(rows.designs, layout.slices, strict=False):
         X = design.panels[0]
-        if (bad := rows.active & ~np.isfinite(X).all(axis=1)).any():
+        if (bad := rows.active & np.isnan(X @ np.zeros(X.shape[1]))).any():
             row = int(np.argmax(bad))
             column = int(np.argmin(np.isfinite(X[row])))
             name = names.coefficient(at.start + design.intercept + column)
             where = f"column {column}" if names.coefficients is None else f"column `{name}`"
-            return f"`X` must be finite, but is {X[row, column]} in {names.row(row)}, {where}."
+            return f"`X` must be finite, but is {X[row][column]} in {names.row(row)}, {where}."
     return None
 
 

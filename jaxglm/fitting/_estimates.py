@@ -50,9 +50,7 @@ class Estimates(NamedTuple):
         value, along, loose = xp.moveaxis(times(matrix, vectors), -1, 0)
         if xp is np and not self.undetermined.any():  # spare a copy of X
             return self.read(value, along, loose, 0)
-        return self.read(
-            value, along, loose, times(xp.abs(matrix), xp.abs(vectors[..., 2:]))[..., 0]
-        )
+        return self.read(value, along, loose, times(abs(matrix), xp.abs(vectors[..., 2:]))[..., 0])
 
     def se(self, variance: Array, defined: Array) -> Array:
         xp = namespace(variance)

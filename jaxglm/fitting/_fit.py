@@ -161,6 +161,8 @@ def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
         problem = screened_problem(inputs, rows, place)
         sweep, optimum = solve_screened(rows, problem, place)
         return jax.tree.map(lambda leaf: leaf[()], assemble(sweep, optimum, problem))
+    if rows.is_sparse and place.dtype == np.float64:
+        inputs = inputs.on_sparse_route()
     # On a few rows, Python's loop would take longer than the sweeps: try one program first.
     if not inputs.clusters and (window := WindowSweep.if_small(rows, place.dtype)):
         problem = problem_of(inputs.brief(), rows, place)

@@ -13,12 +13,12 @@ import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm._memory import require_memory
-from jaxglm.design import Dense
+from jaxglm.design import Columns, Dense
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched
 from jaxglm.fitting._clusters import cluster_codes
 from jaxglm.fitting._options import PER_ROW, Options
-from jaxglm.fitting._penalties import Penalty
+from jaxglm.fitting._penalties import Penalty, Ridge
 from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Choices, Layout, Model, Problem, Rows
 from jaxglm.solver import LowRank, written_out
@@ -42,10 +42,18 @@ class Inputs(NamedTuple):
     def brief(self) -> Self:
         return self._replace(choices=dataclasses.replace(self.choices, thorough=False))
 
+    def on_sparse_route(self) -> Self:
+        """For a fit from the host."""
+        single, penalty = len(self.family.parts) == 1, self.penalty
+        diagonal = penalty is None or (isinstance(penalty, Ridge) and np.ndim(penalty.strength) < 2)
+        eliminating = single and diagonal and self.designs[0].large_factor is not None
+        choices = dataclasses.replace(self.choices, sparse=True, eliminating=eliminating)
+        return self._replace(choices=choices)
+
 
 def as_numbers(value: Any, name: str) -> Array:
     """`value` as an array of real numbers, not copied if it is one already."""
-    if isinstance(value, jax.Array | Batched):
+    if isinstance(value, jax.Array | Batched | Columns):
         return value
     if isinstance(value, list | tuple) and namespace(value) is not np:
         return jax.numpy.asarray(value)
@@ -74,7 +82,10 @@ def as_designs(X: Any, family: Likelihood, intercept: bool) -> tuple[Dense, ...]
         )
     named = {f"X[{part!r}]": X[part] for part in parts} if isinstance(X, Mapping) else {"X": X}
     intercept = bool(intercept) and not outside
-    return tuple(Dense([as_numbers(m, name)], intercept, outside) for name, m in named.items())
+    return tuple(
+        Dense([as_numbers(Columns.if_sparse(m), name)], intercept, outside)
+        for name, m in named.items()
+    )
 
 
 def gather(
@@ -130,7 +141,7 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place, total_weight: Array = N
     family = inputs.family.with_extra(place.cast)
     widths = tuple(design.width for design in rows.designs)
     layout = Layout.of(family, widths, rows.designs[0].intercept, inputs.per_row)
-    compact = inputs.choices.matrix_free
+    compact = inputs.choices.matrix_free or inputs.choices.eliminating
     if layout.size > 1000 and not compact:  # a fit holds about ten square matrices
         what = f"The matrices for {layout.size:,} coefficients"
         advice = "Use fewer columns, or method=optax.lbfgs()."
@@ -171,9 +182,9 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place, total_weight: Array = N
     )
 
 
-def rows_of(inputs: Inputs, place: Place) -> Rows:
-    """Check the shapes, and give everything but a NumPy X the place's float type."""
-    shapes = [panel.shape for design in inputs.designs for panel in design.panels]
+def require_matrices(designs: tuple[Dense, ...]) -> int:
+    """Check the designs' shapes, and count their rows."""
+    shapes = [panel.shape for design in designs for panel in design.panels]
     for shape in shapes:
         if len(shape) != 2:
             raise ValueError(
@@ -185,11 +196,16 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
         raise ValueError("X has no rows.")
     if any(shape[0] != count for shape in shapes):
         raise ValueError(f"The parts of X differ in their numbers of rows: {shapes}.")
-    if any(design.width == 0 for design in inputs.designs):
+    if any(design.width == 0 for design in designs):
         raise ValueError(
             "The design has no columns, not even an intercept: there is nothing to fit."
         )
+    return count
 
+
+def rows_of(inputs: Inputs, place: Place) -> Rows:
+    """Check the shapes, and give everything but a NumPy X the place's float type."""
+    count = require_matrices(inputs.designs)
     given = {k: per_row(place.cast(v), k, count) for k, v in inputs.per_row.items()}
     columns = {
         k: per_row(place.cast(v), f"columns[{k!r}]", count) for k, v in inputs.columns.items()
@@ -201,7 +217,7 @@ def rows_of(inputs: Inputs, place: Place) -> Rows:
         y, trials, further = inputs.family.unpack(y, trials)
         columns |= further
     rows = Rows(
-        designs=inputs.designs if place.on_host else jax.tree.map(place.cast, inputs.designs),
+        designs=tuple(d if place.on_host else d.with_values(place.cast) for d in inputs.designs),
         y=per_row(y, "y", count),
         offset=total_offset(given.get("offset"), given.get("exposure")),
         weights=given.get("weights"),

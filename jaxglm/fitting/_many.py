@@ -195,9 +195,11 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
 
     So no chunk waits long for one member, and the thorough route is compiled only if it is used.
     """
-    shared = inputs._replace(
-        designs=map_shared(lambda X: jnp.asarray(place.cast(X)), inputs.designs)
+    designs = (
+        design.with_values(lambda X: map_shared(lambda X: jnp.asarray(place.cast(X)), X))
+        for design in inputs.designs
     )
+    shared = inputs._replace(designs=tuple(designs))
     chunk = _chunk_size(inputs, size)
     whole: Any = None
     members = np.arange(size)

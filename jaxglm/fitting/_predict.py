@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
+from jaxglm.design import Dense
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting._inputs import as_designs, as_numbers, total_offset
 from jaxglm.fitting._place import Place, compiled
+from jaxglm.fitting._sparse_rows import gradients, variances
 
 if TYPE_CHECKING:
     from jaxglm.fitting._result import Fit
@@ -38,7 +40,8 @@ def predict(
     matrices = _matrices(fit, X)
     place = Place.of((fit.estimates, matrices, given, columns))
     with place.scope():
-        matrices, given, columns = jax.tree.map(place.cast, (matrices, given, columns))
+        matrices = Dense(matrices).with_values(place.cast).panels
+        given, columns = jax.tree.map(place.cast, (given, columns))
         family = fit.family.with_extra(place.cast)
         estimates = jax.tree.map(lambda x: x if x.dtype == bool else place.cast(x), fit.estimates)
         estimates = jax.device_get(estimates) if place.on_host else estimates
@@ -112,18 +115,22 @@ def confidence_limits(
     """
     layout, estimates = fit.layout, fit.estimates
     eta = predict(fit, X, "link", offset, exposure, columns)
-    matrices = layout.per_predictor(tuple(np.asarray(m, float) for m in _matrices(fit, X)))
+    designs = layout.per_predictor(as_designs(X, fit.family, layout.intercept))
     columns = {k: np.asarray(v, float).reshape(-1) for k, v in (columns or {}).items()}
     with Place.of(None).scope():
         free = estimates.finite[layout.coef_count :]
         slopes = np.eye(1, layout.owner[-1] + 1)
         if scale == "response":
             slopes = _mean_slopes(fit.family, eta, free, columns)
-        lead = [np.ones((len(eta), 1))] * layout.intercept
-        extras = np.ones((len(eta), len(layout.bounded)))
-        gradients = np.hstack([*(np.hstack([*lead, m]) for m in matrices), extras])
-        gradients *= np.where(layout.owner == 0, 1, (slopes / slopes[:, :1])[:, layout.owner])
-        variance = np.sum(gradients @ estimates.cov * gradients, axis=1)
+        relative = np.where(np.arange(slopes.shape[1]) == 0, 1, slopes / slopes[:, :1])
+        if any(design.is_sparse for design in designs):
+            relative = np.broadcast_to(relative, (len(eta), slopes.shape[1]))
+            variance = variances(gradients(designs, relative), estimates.cov)
+        else:
+            extras = np.ones((len(eta), len(layout.bounded)))
+            rows = np.hstack([*(design.joined() for design in designs), extras])
+            rows *= relative[:, layout.owner]
+            variance = np.sum(rows @ estimates.cov * rows, axis=1)
         finite = np.isfinite(eta).reshape(len(eta), -1).all(axis=1)
         margin = np.copysign(critical * estimates.se(variance, finite), slopes[:, 0])
         margin = margin if eta.ndim == 1 else np.outer(margin, np.eye(1, eta.shape[1]))

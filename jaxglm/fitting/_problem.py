@@ -33,6 +33,14 @@ class Rows(NamedTuple):
         return sum(design.width for design in self.designs)
 
     @property
+    def is_sparse(self) -> bool:
+        return any(design.is_sparse for design in self.designs)
+
+    @property
+    def stored(self) -> float:
+        return max(1, sum(design.stored for design in self.designs))
+
+    @property
     def factors(self) -> list[Array]:
         """What multiplies a row's log-likelihood."""
         return [f for f in (self.weights, self.freq_weights, self.trials) if f is not None]
@@ -172,6 +180,10 @@ class Choices:
     """From optax."""
     screened: bool = False
     """Whether a lasso is solved among a few columns at a time."""
+    sparse: bool = False
+    """Whether a sparse design is fitted from the host, where it has a route of its own."""
+    eliminating: bool = False
+    """Whether that route keeps the design's large factor as a diagonal block."""
     scan: bool = False
     """Whether the start is the maximum without the last column, which differs by fit."""
     thorough: bool = True

@@ -15,7 +15,7 @@ from jaxglm.solver import Evaluation, Optimum, approach, invert, maximise, selec
 def sample_stride(sweep: Sweep, problem: Problem) -> int:
     """One block in this many makes a sample fit for steering; 1 if the rows are too few."""
     stride = min(sweep.rows // max(8192, 20 * problem.model.layout.size), 16)
-    return stride if stride >= 4 else 1
+    return stride if stride >= 4 and not problem.choices.sparse else 1
 
 
 def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:

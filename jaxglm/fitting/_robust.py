@@ -11,10 +11,11 @@ from jaxglm.design import Dense
 from jaxglm.fitting import _terms
 from jaxglm.fitting._problem import Choices, Model, Problem, Rows
 from jaxglm.fitting._solution import point_of
+from jaxglm.fitting._sparse_rows import cluster_squares, gradients
 from jaxglm.fitting._sums import Block, Point
 from jaxglm.fitting._sweep import RowSweep, Sweep
 from jaxglm.fitting._terms import Curvatures, Slopes
-from jaxglm.solver import Optimum
+from jaxglm.solver import Arrow, LowRank, Optimum
 
 _ROOT_STEPS = 30
 
@@ -25,13 +26,14 @@ def sandwich(sweep: Sweep, problem: Problem, optimum: Optimum, rank: Array) -> A
     point, model = point_of(problem, optimum.params, optimum.notes), problem.model
     if not problem.clusters:
         meat = sweep.add(_row_meat, model, point, problem.choices, inverse)
+        meat = meat.low_rank() if isinstance(meat, Arrow) else meat
     else:
         sweep = cast(RowSweep, sweep)
         first, *others = map(_from_zero, problem.clusters)
-        meat = _cluster_meat(sweep, model, point, first)
+        meat = _cluster_meat(sweep, problem, point, first)
         for second in others:  # rows that share both clusters would count twice
-            meat += _cluster_meat(sweep, model, point, second)
-            meat -= _cluster_meat(sweep, model, point, _crossed(first, second))
+            meat += _cluster_meat(sweep, problem, point, second)
+            meat += -1 * _cluster_meat(sweep, problem, point, _crossed(first, second))
     if problem.choices.cov == "HC1":
         meat *= (nobs - bool(problem.clusters)) / xp.where(nobs > rank, nobs - rank, 1)
     return inverse @ meat @ inverse
@@ -64,7 +66,7 @@ def _row_meat(rows: Rows, model: Model, point: Point, choices: Choices, inverse:
     products = (
         a[:, None] * b / _repeats(block) for a, b in ((eta, eta), (extra, eta), (extra, extra))
     )
-    return block.matrix(Curvatures(*products))
+    return (block.arrow if isinstance(inverse, LowRank) else block.matrix)(Curvatures(*products))
 
 
 def _times(a: Array, b: Array) -> Array:
@@ -94,11 +96,27 @@ def _scores(rows: Rows, model: Model, point: Point) -> tuple[Array, Array]:
     return jnp.where(jnp.isfinite(scores), scores, 0), block.active
 
 
-def _cluster_meat(sweep: RowSweep, model: Model, point: Point, codes: Array) -> Array:
+def _cluster_meat(sweep: RowSweep, problem: Problem, point: Point, codes: Array) -> Array:
     """G / (G - 1) times the sum of squares of the clusters' scores."""
-    xp, layout = namespace(point), model.layout
+    xp, model = namespace(point), problem.model
     scores, active = sweep.map(_scores, model, point)
-    designs = layout.per_predictor(sweep.designs)
+    designs = model.layout.per_predictor(sweep.designs)
+    if problem.choices.sparse:
+        factor = designs[0].large_factor if problem.choices.eliminating else None
+        penalised = problem.penalty is not None
+        squares = cluster_squares(gradients(designs, scores), codes, model, factor, penalised)
+    else:
+        squares = _dense_cluster_squares(designs, scores, codes, model)
+    length = {"length": len(codes)} if xp is jnp else {}
+    sizes = xp.bincount(codes, active.astype(scores.dtype), **length)
+    count = xp.sum(sizes > 0, dtype=scores.dtype)
+    return squares * xp.where(count > 1, count / xp.maximum(count - 1, 1), xp.nan)[()]
+
+
+def _dense_cluster_squares(
+    designs: tuple[Dense, ...], scores: Array, codes: Array, model: Model
+) -> Array:
+    xp = namespace(scores)
     if xp is jnp:
         designs = tuple(design.finite()[0] for design in designs)
     parts = [d.grouped_sums(scores[:, k], codes) for k, d in enumerate(designs)]
@@ -106,10 +124,8 @@ def _cluster_meat(sweep: RowSweep, model: Model, point: Point, codes: Array) -> 
     parts += [extras.grouped_sums(xp.ones_like(scores[:, 0]), codes)] if extras.width else []
     sums = xp.concatenate(parts, axis=1)
     if model.centres is not None:
-        sums = sums @ model.uncentred(xp.eye(layout.size, dtype=sums.dtype))
-    length = {"length": len(codes)} if xp is jnp else {}
-    count = xp.sum(xp.bincount(codes, active.astype(sums.dtype), **length) > 0, dtype=sums.dtype)
-    return xp.where(count > 1, count / xp.maximum(count - 1, 1), xp.nan) * (sums.T @ sums)
+        sums = sums @ model.uncentred(xp.eye(model.layout.size, dtype=sums.dtype))
+    return sums.T @ sums
 
 
 def _from_zero(labels: Array) -> Array:

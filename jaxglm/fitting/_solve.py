@@ -15,6 +15,7 @@ from jaxglm.fitting._optimiser import diagonal_inverse, solve_by_optimiser
 from jaxglm.fitting._problem import Problem, Rows
 from jaxglm.fitting._quick import sample_stride, solve_quickly
 from jaxglm.fitting._solution import Notes, point_of
+from jaxglm.fitting._sparse_route import solve_sparsely
 from jaxglm.fitting._start import Start, start
 from jaxglm.fitting._status import Status
 from jaxglm.fitting._sums import Point, expected_sums, observed_sums, score_sum, total_sums
@@ -53,10 +54,12 @@ def _by_its_route(sweep: Sweep, problem: Problem, first: Start) -> Optimum:
     quickly, thoroughly = solve_quickly, solve_thoroughly
     if problem.lasso is not None:
         quickly, thoroughly = solve_lasso, solve_lasso_thoroughly  # type: ignore[assignment]
+    elif choices.sparse:
+        quickly = solve_sparsely
     optimum = quickly(sweep, problem, first)
-    if not choices.thorough:
+    if not choices.thorough or choices.eliminating:
         return optimum
-    unsettled = optimum.notes.status != Status.CONVERGED
+    unsettled = optimum.notes.status >= Status.NOT_CONVERGED
     return rarely(unsettled, thoroughly, (sweep, problem, first, optimum), optimum)
 
 

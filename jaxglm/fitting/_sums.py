@@ -12,6 +12,7 @@ from jaxglm._arrays import Array
 from jaxglm.fitting import _terms
 from jaxglm.fitting._problem import Model, Rows
 from jaxglm.fitting._terms import Barrier, Curvatures, Each, Shared, Slopes, Terms, Totals
+from jaxglm.solver import Arrow, LowRank
 
 
 class Point(NamedTuple):
@@ -80,7 +81,9 @@ class Block:
     def terms(self, function: Callable[[Shared, Each], Terms]) -> Terms:
         if self.point.differentiable is None:
             return self.counted(function(self.shared, self.each))
-        wanted = self.point.differentiable & self.finite_x
+        # A row of weight zero has a derivative in its weight. The filling of a block has none.
+        present = True if self.each.rows.present is None else self.each.rows.present
+        wanted = self.point.differentiable & self.finite_x & present
         return _terms.differentiable_terms(function, self.shared, self.each, wanted)
 
     def invalid(self) -> Array:
@@ -107,24 +110,43 @@ class Block:
             grid.append([*mirrored, *products, design.weighted_sums(terms.cross[:, k]).T])
         return jnp.block([*grid, [*(row[-1].T for row in grid), terms.extra.sum(axis=-1)]])
 
+    def arrow(self, terms: Curvatures) -> Arrow:
+        """`matrix` for one linear predictor, with its design's `large_factor` as a diagonal."""
+        (design,), at = self.designs, self.designs[0].large_factor
+        assert at is not None
+        block, border, corner = design.bordered_gram(terms.eta[0, 0])
+        cross = design.weighted_sums(terms.cross[:, 0])
+        others = jnp.delete(cross, at, axis=1)
+        corner = jnp.block([[corner, others.T], [others, terms.extra.sum(axis=-1)]])
+        return Arrow(block, jnp.concatenate([border, cross[:, at]]), corner, at.start)
+
     def spread(self, cov: Array) -> Array:
         """(K, K, n): the covariance of each row's linear predictors, given the parameters'."""
         if self.point.basis is not None:
             jacobians = self._jacobians()[: len(self.designs)]
             return jnp.sum((jacobians @ cov)[:, None] * jacobians, axis=-1)
         pairs = list(zip(self.designs, self.layout.slices, strict=True))
+        if isinstance(cov, LowRank):
+            ((design, at),) = pairs
+            shared = jnp.sum(design.times(cov.left[at]) * design.times(cov.right[at]), axis=1)
+            return (design.squared_times(cov.base[at]) + shared)[None, None]
         return jnp.array([[a.quadratic(cov[i, j], b) for b, j in pairs] for a, i in pairs])
 
     def _jacobians(self) -> Array:
         """(D, n, P): how each row's arguments change along the basis."""
         basis, layout = self.point.basis, self.layout
         assert basis is not None
-        coefs = [d.joined() @ basis[at] for d, at in zip(self.designs, layout.slices, strict=True)]
+        coefs = [
+            (d.times(basis[at]) if d.is_sparse else d.joined() @ basis[at])
+            for d, at in zip(self.designs, layout.slices, strict=True)
+        ]
         extras = [jnp.broadcast_to(row, coefs[0].shape) for row in basis[layout.coef_count :]]
         return jnp.stack([*coefs, *extras])
 
 
-def _sums(block: Block, function: Callable[[Shared, Each], Any], matrix: bool = True) -> Sums:
+def _sums(
+    block: Block, function: Callable[[Shared, Each], Any], matrix: Any = Block.matrix
+) -> Sums:
     value, score, information = block.terms(function)
     # Where the value is finite and a derivative is not, a formula has overflowed. On a flat tail
     # the derivative is zero; elsewhere the point must be refused.
@@ -148,7 +170,7 @@ def _sums(block: Block, function: Callable[[Shared, Each], Any], matrix: bool = 
         own = [design.weighted_squares(weight) for design in block.designs]
         squares = jnp.concatenate([*own, jnp.full(len(score.extra), yardsticks.weight)])
     merit = jnp.sum(jnp.where(block.invalid(), jnp.nan, value))
-    information = block.matrix(information) if matrix else None
+    information = matrix and matrix(block, information)
     return Sums(merit, yardsticks, block.vector(score), information, squares)
 
 
@@ -158,6 +180,14 @@ def observed_sums(rows: Rows, model: Model, point: Point) -> Sums:
 
 def expected_sums(rows: Rows, model: Model, point: Point) -> Sums:
     return _sums(Block(rows, model, point), _terms.fisher_order)
+
+
+def arrow_sums(rows: Rows, model: Model, point: Point) -> Sums:
+    return _sums(Block(rows, model, point), _terms.second_order, Block.arrow)
+
+
+def expected_arrow_sums(rows: Rows, model: Model, point: Point) -> Sums:
+    return _sums(Block(rows, model, point), _terms.fisher_order, Block.arrow)
 
 
 def null_sums(rows: Rows, model: Model, point: Point) -> Sums:
@@ -171,7 +201,7 @@ def merit_sums(rows: Rows, model: Model, point: Point) -> tuple[Array, Yardstick
 
 
 def gradient_sums(rows: Rows, model: Model, point: Point) -> Sums:
-    return _sums(Block(rows, model, point), _terms.second_order, matrix=False)
+    return _sums(Block(rows, model, point), _terms.second_order, matrix=None)
 
 
 def invalid_sum(rows: Rows, model: Model, point: Point) -> Array:

@@ -10,7 +10,7 @@ from jaxglm.fitting import _terms
 from jaxglm.fitting._problem import Model, Problem, Rows
 from jaxglm.fitting._sums import Block, Point
 from jaxglm.fitting._sweep import Sweep
-from jaxglm.fitting._terms import Curvatures, Slopes
+from jaxglm.fitting._terms import Slopes
 from jaxglm.solver import identity_like, loop, orthogonalise
 
 _MOST_PASSES = 5
@@ -55,16 +55,14 @@ def _sums(rows: Rows, model: Model, point: Point) -> _Sums:
     free = jnp.broadcast_to(block.shared.free[:, None], (block.shared.free.size, eta.shape[1]))
     arguments = jnp.concatenate([eta, free])
     offset = jnp.zeros_like(arguments).at[0].set(0 if rows.offset is None else rows.offset)
-    count, unit = len(eta), identity_like(arguments)[..., None] * block.weight
+    count = len(eta)
     targets = block.counted([jnp.ones_like(arguments), offset, arguments - offset])
     return _Sums(
         invalid=jnp.sum(invalid, dtype=eta.dtype),
         walled=jnp.sum(block.active & _terms.walled(block.shared, block.each), dtype=eta.dtype),
         count=jnp.sum(block.active, dtype=eta.dtype),
         reciprocal_weight=jnp.sum(block.counted(1 / block.weight)),
-        gram=block.matrix(
-            Curvatures(unit[:count, :count], unit[count:, :count], unit[count:, count:])
-        ),
+        gram=block.matrix(_terms.unit_curvatures(block.shared, block.each, block.weight)),
         targets=jnp.stack(
             [block.vector(Slopes(*jnp.split(block.weight * target, [count]))) for target in targets]
         ),

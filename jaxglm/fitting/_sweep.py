@@ -12,7 +12,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxglm._arrays import Array, Node
-from jaxglm.design import MARGIN, Dense, Window, is_shareable
+from jaxglm.design import MARGIN, Compressed, Dense, Window, is_shareable
 from jaxglm.fitting._place import CORES, Place, compiled
 from jaxglm.fitting._problem import Rows
 
@@ -22,6 +22,8 @@ Sum = TypeVar("Sum")
 _CPU_BLOCK = 2**14
 _GPU_BLOCK = 2**26
 _SMALL = 2**19
+_SPARSE_BLOCK = 2**11
+"""In rows."""
 _LARGEST_CHUNK = 2**23
 _CONVERTED_CHUNK = 2**19
 
@@ -51,11 +53,37 @@ class RowSweep(Sweep, Protocol):
 
 
 def _block_rows(rows: Rows, light: bool) -> int:
+    if rows.is_sparse and jax.default_backend() == "cpu":
+        return _SPARSE_BLOCK if light else _tall_sparse_block(rows)
     budget = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
     in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
     # XLA allocates scratch memory for each wide product, which only a tall block repays.
     tall = rows.width >= 128 and len(rows.y) > 1024
     return in_cache if light else max(in_cache, 2048 if tall else 256)
+
+
+def _tall_sparse_block(rows: Rows) -> int:
+    """Each block yields a whole matrix, and must have work enough to repay that."""
+    factor = rows.designs[0].large_factor or slice(0, 0)
+    size = rows.width * (rows.width - (factor.stop - factor.start))
+    wanted = min(32 * size / rows.stored**2, rows.y.shape[0] / CORES)
+    return max(_power_below(wanted, 2), 2 * _SPARSE_BLOCK)
+
+
+def _is_light(light: bool, is_sparse: bool, arguments: Any) -> bool:
+    """A basis makes a sparse block dense, and then that must be short too."""
+    based = any(getattr(argument, "basis", None) is not None for argument in arguments)
+    return light or (is_sparse and based)
+
+
+def _has_blocks(node: Any) -> bool:
+    return isinstance(node, Window | Compressed)
+
+
+def _block_of(node: Any, start: Array, rows: int) -> Any:
+    if _has_blocks(node):
+        return node.block(start, rows)
+    return jax.lax.dynamic_slice_in_dim(node, start, rows)
 
 
 def _power_below(limit: float, base: int) -> int:
@@ -97,6 +125,7 @@ class DeviceSweep(Node):
     def add(
         self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
     ) -> Sum:
+        light = _is_light(light, self.source.is_sparse, arguments)
         if self.blocks[light] == self.rows:
             return function(self.source, *arguments)
         sums, seen = self.part(function, light, arguments, every // 2, every)
@@ -131,7 +160,7 @@ class DeviceSweep(Node):
 
     def _take(self, start: Array, block: int) -> Rows:
         begin = jnp.minimum(start, self.rows - block)
-        rows = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, begin, block), self.source)
+        rows = jax.tree.map(lambda x: _block_of(x, begin, block), self.source, is_leaf=_has_blocks)
         return rows._replace(present=jnp.arange(block) >= start - begin)
 
 
@@ -146,13 +175,19 @@ class WindowSweep(DeviceSweep):
         self.rows = 0  # nothing may depend on their number
         self.filled = np.int32(span.stop - span.start)
         reach = -(-int(self.filled) // self.blocks[0]) * self.blocks[0]
-        self.source = jax.tree.map(lambda x: Window(x, span, reach, capacity, dtype), rows)
+
+        def window(node: Any) -> Any:
+            if isinstance(node, Compressed):
+                return node.block(np.int32(span.start), capacity)
+            return Window(node, span, reach, capacity, _kept_as(node, rows, dtype))
+
+        self.source = jax.tree.map(window, rows, is_leaf=_has_blocks)
 
     @classmethod
     def if_small(cls, rows: Rows, dtype: np.dtype) -> Self | None:
         """All rows in one window, if they are too few for threads or sampling to pay."""
         count, capacity = rows.y.shape[0], _power_below(min(_SMALL / rows.width, 2**15), 2)
-        fits = max(count, _block_rows(rows, False)) <= capacity
+        fits = not rows.is_sparse and max(count, _block_rows(rows, False)) <= capacity
         return cls(rows, slice(0, count), capacity, dtype) if fits else None
 
     @property
@@ -162,7 +197,7 @@ class WindowSweep(DeviceSweep):
     @functools.partial(jax.jit, static_argnums=1)
     def mapped(self, function: Callable[..., Sum], arguments: Any) -> Sum:
         """The rows' values, followed by filling up to the capacity."""
-        block = self.blocks[0]
+        block = self.blocks[self.source.is_sparse]
         of_block = jax.jit(lambda start: function(self._take(start, block), *arguments))
 
         def write(index: Array, found: Sum) -> Sum:
@@ -174,11 +209,7 @@ class WindowSweep(DeviceSweep):
         return jax.lax.fori_loop(jnp.int32(0), -(-self.count // block), write, empty)
 
     def _take(self, start: Array, block: int) -> Rows:
-        rows = jax.tree.map(
-            lambda window: window.block(start, block),
-            self.source,
-            is_leaf=lambda node: isinstance(node, Window),
-        )
+        rows = jax.tree.map(lambda x: x.block(start, block), self.source, is_leaf=_has_blocks)
         return rows._replace(present=jnp.arange(block) < self.filled - start)
 
 
@@ -188,14 +219,19 @@ class HostSweep:
     def __init__(self, rows: Rows, place: Place) -> None:
         self.rows, self.designs, self._place = rows.y.shape[0], rows.designs, place
         self._blocks = [_block_rows(rows, light) for light in (False, True)]
-        shared = all(is_shareable(array, place.dtype) for array in jax.tree.leaves(rows))
+        self._is_sparse, arrays = rows.is_sparse, jax.tree.leaves(rows)
+        shared = rows.is_sparse or all(is_shareable(array, place.dtype) for array in arrays)
         # Few capacities, so few programs; large ones, so few calls.
-        largest = (_LARGEST_CHUNK if shared else _CONVERTED_CHUNK) / rows.width
-        wanted = max(min(self.rows / CORES, largest), _SMALL / rows.width)
+        largest = (_LARGEST_CHUNK if shared else _CONVERTED_CHUNK) / rows.stored
+        wanted = max(min(self.rows / CORES, largest), _SMALL / rows.stored)
         capacity = self._blocks[0] * max(
             2, _power_below(wanted / self._blocks[0], 4 if shared else 2)
         )
         self._spans = _spans(self.rows, self._blocks[0], capacity)
+        if rows.is_sparse:  # each chunk costs a whole matrix, so there are no short ones
+            count = CORES * math.ceil(self.rows / (CORES * capacity))
+            edges = np.unique(np.linspace(0, self.rows, count + 1).astype(int)).tolist()
+            self._spans = list(map(slice, edges, edges[1:]))
 
         def chunk(index: int) -> WindowSweep:
             return WindowSweep(rows, self._spans[index], capacity, place.dtype)
@@ -206,6 +242,7 @@ class HostSweep:
     def add(
         self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
     ) -> Sum:
+        light = _is_light(light, self._is_sparse, arguments)
         block = self._blocks[light]
         firsts = [np.int32((every // 2 - span.start // block) % every) for span in self._spans]
 
@@ -229,6 +266,11 @@ class HostSweep:
 
 
 _part = compiled(DeviceSweep.part, static=(1, 2))
+
+
+def _kept_as(array: np.ndarray, rows: Rows, dtype: np.dtype) -> np.dtype:
+    """The integers in a sparse design say where its values are."""
+    return array.dtype if rows.is_sparse and array.dtype == np.int32 else dtype
 
 
 def _spans(rows: int, block: int, capacity: int) -> Sequence[slice]:

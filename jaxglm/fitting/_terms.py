@@ -145,6 +145,18 @@ def _kernels(shared: Shared, each: Each) -> Shifted:
     return lambda *shifts: own(*shifts) + jnp.where(used, strength * term(*shifts), 0)
 
 
+def kernels(shared: Shared, each: Each) -> Array:
+    """The log-likelihoods, without weights or constants."""
+    return _kernels(shared, each)(*_no_shifts(shared, each))
+
+
+def unit_curvatures(shared: Shared, each: Each, weight: Array) -> Curvatures:
+    """Those that make the information a plain Gram matrix."""
+    count = len(each.eta)
+    unit = jnp.eye(count + shared.free.size, dtype=weight.dtype)[..., None] * weight
+    return Curvatures(unit[:count, :count], unit[count:, :count], unit[count:, count:])
+
+
 def _scaled(terms: Terms, factor: Array) -> Terms:
     return jax.tree.map(lambda term: factor * term, terms)
 
@@ -156,16 +168,16 @@ def first_order(shared: Shared, each: Each) -> Slopes:
 
 def second_order(shared: Shared, each: Each) -> tuple[Array, Slopes, Curvatures]:
     """The weighted log-likelihoods, scores and observed information."""
-    kernels, (eta, extra) = _kernels(shared, each), _no_shifts(shared, each)
+    shifted, (eta, extra) = _kernels(shared, each), _no_shifts(shared, each)
 
     def in_eta(eta: Array, extra: Array) -> tuple[Array, Array]:
-        return _with_slopes(lambda eta: kernels(eta, extra))(eta)
+        return _with_slopes(lambda eta: shifted(eta, extra))(eta)
 
     (value, eta_score), (_, inner) = _with_slopes(lambda eta: in_eta(eta, extra))(eta)
     extra_score, cross, outer = eta_score[:0], inner[:0], inner[:0, :0]
     if extra.size:
         cross = _with_slopes(lambda extra: in_eta(eta, extra)[1])(extra)[1]
-        twice = _with_slopes(_with_slopes(lambda extra: kernels(eta, extra)))
+        twice = _with_slopes(_with_slopes(lambda extra: shifted(eta, extra)))
         (_, extra_score), (_, outer) = twice(extra)
     weight = each.rows.weight
     score, hessian = Slopes(eta_score, extra_score), Curvatures(inner, cross, outer)

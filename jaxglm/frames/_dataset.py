@@ -29,7 +29,7 @@ class Dataset:
 
     Attributes:
         response: Shape (n,), or (n, k) from `cbind`, or labels. True counts as 1.
-        designs: One C-contiguous matrix for each part of the right-hand side.
+        designs: For each part of the right-hand side, a C-contiguous matrix or `Columns`.
         per_row: The per-row options that were given.
         offset: The sum of the formula's `offset(...)` terms, if it has any.
         rows: The position of each row in the frame.
@@ -73,7 +73,7 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
     kept = len(sample.rows)
     encoding = encoding_of(parsed, variables, per_row, kept)
     outcome = _response(response)
-    designs, offset = encoding.assemble(coded, kept)
+    designs, offset = encoding.assemble(coded, kept, compact=True)
     dropped = len(table.index) - kept
     return Dataset(
         response=outcome,

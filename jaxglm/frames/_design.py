@@ -6,13 +6,14 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import formulaic
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxglm import design
 from jaxglm._memory import require_memory
 
 from ._formula import Term
@@ -20,6 +21,8 @@ from ._table import Floats
 from ._variable import Coded, Variable
 
 _BLOCK_VALUES = 2**18  # a block of the design stays in cache while its columns are written
+_MOST_WRITTEN_OUT = 2**21
+_NAME_BYTES = 2000  # what a fit holds for each coefficient, whatever the rows
 
 
 class _Coding(NamedTuple):
@@ -50,18 +53,70 @@ class Part:
     has_intercept: bool
     _products: tuple[_Product, ...]
 
-    def fill(self, coded: Mapping[str, Coded], rows: int) -> Floats:
+    def fill(self, coded: Mapping[str, Coded], rows: int, compact: bool) -> Floats | design.Columns:
+        """If it may be `compact`, a large design keeps its factors as codes."""
+        products = self._products
+        if compact and _is_worth_coding(products, rows):
+            pieces: list[Any] = []
+            for as_codes, run in itertools.groupby(products, _has_codes):
+                own = tuple(run)
+                pieces += [_codes(p, coded) for p in own] if as_codes else [_fill(own, coded, rows)]
+            return design.Columns(pieces)
         _require_memory(rows, {term: len(columns) for term, columns in self.terms.items()})
-        design = np.empty((rows, len(self.names)))
-        edges = list(itertools.accumulate(map(_width, self._products), initial=0))
-        step = max(256, _BLOCK_VALUES // max(1, len(self.names)))
-        with np.errstate(all="ignore"):  # an infinite value is for the fit to report
-            for start in range(0, rows, step):
-                block = slice(start, start + step)
-                for product, left, right in zip(self._products, edges, edges[1:], strict=False):
-                    factors = [coding.columns(coded, block) for coding in product]
-                    design[block, left:right] = functools.reduce(_cross, factors) if factors else 1
-        return design
+        return _fill(products, coded, rows)
+
+
+def _fill(products: Sequence[_Product], coded: Mapping[str, Coded], rows: int) -> Floats:
+    edges = list(itertools.accumulate(map(_width, products), initial=0))
+    matrix, step = np.empty((rows, edges[-1])), max(256, _BLOCK_VALUES // max(1, edges[-1]))
+    with np.errstate(all="ignore"):  # an infinite value is for the fit to report
+        for start in range(0, rows, step):
+            block = slice(start, start + step)
+            for product, left, right in zip(products, edges, edges[1:], strict=False):
+                factors = [coding.columns(coded, block) for coding in product]
+                matrix[block, left:right] = functools.reduce(_cross, factors) if factors else 1
+    return matrix
+
+
+def _has_codes(product: _Product) -> bool:
+    """Whether its factors pick one column each, from enough of them to be worth it."""
+    tables = [coding.by_level for coding in product if coding.by_level is not None]
+    indicators = all(np.all(t.data == 1) and np.diff(t.indptr).max() <= 1 for t in tables)
+    return indicators and _width(product) >= 3 * _entries(product)
+
+
+def _entries(product: _Product) -> int:
+    return _width(tuple(coding for coding in product if coding.by_level is None))
+
+
+def _stored(product: _Product) -> int:
+    return _entries(product) if _has_codes(product) else _width(product)
+
+
+def _is_worth_coding(products: Sequence[_Product], rows: int) -> bool:
+    """A small design is quicker written out, since it then shares its compiled programs."""
+    width = sum(map(_width, products))
+    return rows * width > _MOST_WRITTEN_OUT and 2 * sum(map(_stored, products)) <= width
+
+
+def _codes(product: _Product, coded: Mapping[str, Coded]) -> design.Coded:
+    width, stride = _width(product), 1
+    cells, shifts, numbers = np.int32(0), np.zeros((1, 1), np.int32), []
+    for coding in product:
+        if (table := coding.by_level) is None:
+            own = stride * np.arange(len(coding.names), dtype=np.int32)
+            shifts, numbers = (
+                (own[:, None] + shifts).reshape(1, -1),
+                [*numbers, coded[coding.label]],
+            )
+        else:
+            by_level = np.full(table.shape[0], width, np.int32)
+            by_level[np.diff(table.indptr) > 0] = stride * table.indices
+            cells = cells + by_level[coded[coding.label]]
+        stride *= len(coding.names)
+    with np.errstate(all="ignore"):
+        values = np.array(functools.reduce(_cross, numbers), order="C") if numbers else None
+    return design.Coded(np.minimum(cells[:, None] + shifts, width), values, width)
 
 
 def lay_out(terms: tuple[Term, ...], variables: Mapping[str, Variable], rows: int) -> Part:
@@ -76,7 +131,9 @@ def lay_out(terms: tuple[Term, ...], variables: Mapping[str, Variable], rows: in
     if len(products) < len(terms):
         _refuse_repeats([":".join(term) or "Intercept" for term in terms])
     widths = {term: sum(map(_width, found)) for term, found in products.items()}
-    _require_memory(rows, widths)  # before the names, of which there may be billions
+    # Before the names, of which there may be billions.
+    _require_memory(_NAME_BYTES // 8, widths, rows)
+    _require_memory(rows, {term: sum(map(_stored, found)) for term, found in products.items()})
     in_order = tuple(itertools.chain.from_iterable(products.values()))
     names = tuple(
         ":".join(reversed(choice)) or "Intercept"
@@ -143,11 +200,11 @@ def _refuse_repeats(names: Sequence[str]) -> None:
             raise ValueError(f"Two coefficients would be named {name!r}. Rename a column or level.")
 
 
-def _require_memory(rows: int, widths: Mapping[str, int]) -> None:
+def _require_memory(height: int, widths: Mapping[str, int], rows: int | None = None) -> None:
     columns = sum(widths.values())
     widest = max(widths, key=widths.__getitem__, default=None)
     require_memory(
-        8 * rows * columns,
-        f"The design of {rows:,} rows and {columns:,} columns",
+        8 * height * columns,
+        f"The design of {rows or height:,} rows and {columns:,} columns",
         f"The widest term is {widest}: merge its levels, leave it out, or use fewer rows.",
     )

@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+
+from jaxglm.design import Columns
 
 from ._design import Part
 from ._expression import Expression
@@ -17,7 +20,7 @@ from ._variable import Coded, Variable, warn_of_undefined
 class Encoded:
     """New data as the model sees it, one row for each input row.
 
-    A row with a missing value is NaN throughout `designs` and `offset`.
+    A row with a missing value is NaN in `designs` and `offset`.
     """
 
     designs: tuple[Floats, ...]
@@ -50,7 +53,10 @@ class Encoding:
         coded = {label: variable.code(values[label]) for label, variable in variables.items()}
         warn_of_undefined(values.values(), "Their predictions are NaN.")
 
-        def spread(found: Floats) -> Floats:
+        def spread(found: Any) -> Any:
+            if isinstance(found, Columns):
+                undefined = np.any([each.undefined for each in values.values()], axis=0)
+                return _spread_sparse(found, sample.rows, undefined, len(whole.rows))
             for each in values.values():
                 found[each.undefined] = np.nan
             if sample is whole:
@@ -59,7 +65,7 @@ class Encoding:
             full[sample.rows] = found
             return full
 
-        designs, offset = self.assemble(coded, len(sample.rows))
+        designs, offset = self.assemble(coded, len(sample.rows), compact=True)
         return Encoded(
             tuple(map(spread, designs)),
             None if offset is None else spread(offset),
@@ -68,10 +74,10 @@ class Encoding:
         )
 
     def assemble(
-        self, coded: Mapping[str, Coded], rows: int
+        self, coded: Mapping[str, Coded], rows: int, compact: bool = False
     ) -> tuple[tuple[Floats, ...], Floats | None]:
         """The designs and the formula's offset, from the coded variables."""
-        designs = tuple(part.fill(coded, rows) for part in self.parts)
+        designs = tuple(part.fill(coded, rows, compact) for part in self.parts)
         if not self._offsets:
             return designs, None
         return designs, sum((coded[label][:, 0] for label in self._offsets if rows), np.zeros(rows))
@@ -85,6 +91,18 @@ class Encoding:
                 "a column name, a number or an array."
             )
         return self._per_row[option]
+
+
+def _spread_sparse(found: Columns, rows: np.ndarray, undefined: np.ndarray, count: int) -> Columns:
+    kept = np.flatnonzero(~undefined)
+    if kept.size == count:
+        return found
+    lost = np.setdiff1d(np.arange(count), rows[kept], assume_unique=True)
+    placing = sparse.csr_array((np.ones(kept.size), (rows[kept], kept)), (count, len(found)))
+    marks = sparse.csr_array(
+        (np.full(lost.size, np.nan), (lost, 0 * lost)), (count, found.shape[1])
+    )
+    return Columns.if_sparse(placing @ found.to_scipy() + marks)
 
 
 def columns_of(expressions: Iterable[Expression]) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxglm.analysis import Row, class_limits, prediction_limits
+from jaxglm.design import Columns
 from jaxglm.families import Likelihood
 from jaxglm.fitting import Fit, as_numbers, confidence_limits
 from jaxglm.models._sample import Rowless, Sample, added, by_part, column_keys, columns_among
@@ -143,7 +144,8 @@ def _band(estimate: Any, lower: np.ndarray, upper: np.ndarray) -> pd.DataFrame:
 def _to_numpy(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _to_numpy(entry) for name, entry in value.items()}
-    return None if value is None else np.asanyarray(value)
+    value = Columns.if_sparse(value)
+    return value if isinstance(value, Columns | None) else np.asanyarray(value)
 
 
 def _labels(data: Any) -> pd.Index | None:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 import pandas as pd
 
+from jaxglm.design import Columns
 from jaxglm.families import Family, Likelihood
 from jaxglm.fitting import (
     PER_ROW,
@@ -19,6 +20,7 @@ from jaxglm.fitting import (
     bind,
     cluster_ways,
     fit_named,
+    require_matrices,
 )
 from jaxglm.frames import Chunk, Dataset, Encoding, Grouping, Labels, build
 from jaxglm.models._null import null_design
@@ -93,7 +95,8 @@ class Sample:
             return None if value is None else np.array(as_numbers(value, name), float, order="C")
 
         designs = as_designs(X, family, intercept)
-        matrices = [np.atleast_2d(own(design.panels[0], "X")) for design in designs]
+        matrices = [d.panels[0] if d.is_sparse else own(d.panels[0], "X") for d in designs]
+        require_matrices(designs)
         several, intercept = isinstance(X, Mapping), designs[0].intercept
         all_names, intercepts = [], []
         for k, part in enumerate(family.parts):
@@ -102,15 +105,13 @@ class Sample:
                 names.get(part) if isinstance(names, Mapping) else names,
             )
             given = getattr(X[part] if several else X, "columns", None) if given is None else given
-            all_names.append(_column_names(given, matrix.shape[1], intercept))
-            intercepts.append(intercept or bool((matrix == 1).all(axis=0).any()))
+            all_names.append(_column_names(given, matrix.shape[-1], intercept))
+            intercepts.append(intercept or _has_ones(matrix))
         copies = {name: own(getattr(options, name), name) for name in PER_ROW}
         copies["cluster"] = tuple(map(np.array, cluster_ways(options.cluster))) or None
         columns = {name: own(value, name) for name, value in (options.columns or {}).items()}
         return cls(
-            X=dict(zip(family.parts, matrices, strict=True))
-            if several
-            else matrices[0].reshape(designs[0].panels[0].shape),
+            X=dict(zip(family.parts, matrices, strict=True)) if several else matrices[0],
             y=own(y, "y"),
             options=options._replace(**copies, columns=columns),
             add_intercept=intercept,
@@ -214,7 +215,7 @@ def added(first: np.ndarray | None, second: np.ndarray | None) -> np.ndarray | N
 def by_part(designs: Sequence[np.ndarray], family: Likelihood, drops_intercept: bool) -> Any:
     """The designs as `fit` takes them. A part that the formula left out has an intercept alone."""
     if len(family.parts) == 1 or family.one_design:
-        return np.ascontiguousarray(designs[0][:, int(drops_intercept) :])
+        return np.ascontiguousarray(designs[0][:, 1:]) if drops_intercept else designs[0]
     ones = [np.ones((len(designs[0]), 1))] * (len(family.parts) - len(designs))
     return dict(zip(family.parts, (*designs, *ones), strict=True))
 
@@ -236,6 +237,11 @@ def read_response(
             f"Say what a success is, as in I({name} == {levels[-1]!r}) ~ ..."
         )
     return response.codes.astype(float), f"A success is {name} = {levels[1]}"
+
+
+def _has_ones(matrix: Any) -> bool:
+    ones = matrix.to_scipy() == 1 if isinstance(matrix, Columns) else matrix == 1
+    return bool(np.any(ones.sum(axis=0) == len(matrix)))
 
 
 def _column_names(names: Any, width: int, intercept: bool) -> tuple[str, ...]:

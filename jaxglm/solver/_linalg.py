@@ -11,12 +11,16 @@ from jaxglm._arrays import Array, namespace, with_entry
 from jaxglm.solver._drivers import loop
 
 _MOST_ELIMINATED = 24
+_MOST_FOR_NUMPY = 128
 
 
 def solve_definite(matrix: Array, right: Array) -> tuple[Array, Array]:
     """The solution and the squared Cholesky pivots; NaN unless `matrix` is positive definite."""
     if isinstance(matrix, jax.Array):
         return _solve_on_device(matrix, right)
+    if _is_large(matrix):
+        lapack, factor = _lapack_cholesky(matrix)
+        return lapack.dpotrs(factor, right)[0], np.diag(factor) ** 2
     try:
         pivots = np.diag(np.linalg.cholesky(matrix)) ** 2
         # NumPy has no triangular solver, and its LU is not indifferent to scale as Cholesky is.
@@ -25,6 +29,17 @@ def solve_definite(matrix: Array, right: Array) -> tuple[Array, Array]:
     except np.linalg.LinAlgError:
         return np.full_like(right, np.nan), np.full_like(matrix[0], np.nan)
     return (solution.T / scale).T, pivots
+
+
+def _is_large(matrix: np.ndarray) -> bool:
+    return len(matrix) > _MOST_FOR_NUMPY and matrix.dtype == np.float64
+
+
+def _lapack_cholesky(matrix: np.ndarray) -> tuple[Any, np.ndarray]:
+    from scipy.linalg import lapack  # slow to import
+
+    factor, failed = lapack.dpotrf(matrix.T)
+    return lapack, np.full_like(factor, np.nan) if failed else factor
 
 
 @jax.custom_batching.custom_vmap
@@ -87,6 +102,12 @@ def solve_among(matrix: Array, right: Array, chosen: Array) -> Array:
 def invert(matrix: Array) -> Array:
     if isinstance(matrix, jax.Array):
         return _invert_on_device(matrix)
+    if _is_large(matrix):
+        lapack, factor = _lapack_cholesky(matrix)
+        upper = lapack.dpotri(factor, overwrite_c=True)[0]
+        inverse = upper.T + upper
+        np.fill_diagonal(inverse, upper.diagonal())
+        return inverse
     return solve_definite(matrix, identity_like(matrix))[0]
 
 

@@ -5,9 +5,10 @@ holds one copy of the objective, and the members of a batch need not search in u
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxglm._arrays import Array, namespace
+from jaxglm.solver._arrow import Arrow
 from jaxglm.solver._drivers import rarely, select, uneven_loop
 from jaxglm.solver._linalg import absolute_spectrum, identity_like, solve_definite
 from jaxglm.solver._proximal import proximal_step, toll
@@ -63,10 +64,11 @@ class State(NamedTuple):
         return self.params + self.length * self.direction
 
 
-def init(params: Array) -> State:
+def init(params: Array, information: Array = None) -> State:
     xp = namespace(params)
     zeros, zero = xp.zeros_like(params), xp.zeros((), params.dtype)
-    point = Evaluation(zero - xp.inf, zeros, identity_like(params), zeros, zero, zero)
+    information = identity_like(params) if information is None else information
+    point = Evaluation(zero - xp.inf, zeros, information, zeros, zero, zero)
     count, no = xp.int32(0), xp.asarray(False)
     return State(params, point, zeros, zero + xp.inf, zero + 1, count, count, no, no)
 
@@ -82,11 +84,13 @@ def step(state: State, trial: Evaluation, limits: Limits, predicted: Array = Fal
     if (lasso := limits.lasso) is not None:
         trial = trial._replace(merit=trial.merit - lasso @ xp.abs(state.trial))
         slope -= toll(state.params, state.direction, lasso)
-    finite = xp.isfinite(trial.merit + slope + xp.sum(trial.information))
+    finite = xp.isfinite(trial.merit + slope + trial.information.sum())
     accepted = finite & (first | _improves(state, trial, slope, limits))
 
     guessed = first & predicted
-    information = select(guessed, identity_like(state.params), trial.information)
+    information = trial.information
+    if predicted is not False:
+        information = select(guessed, identity_like(state.params), information)
     may_reflect = None if limits.concave else accepted
     if lasso is None:
         direction, definite, weakest = _direction(trial, information, may_reflect)
@@ -155,6 +159,8 @@ def _improves(state: State, trial: Evaluation, slope: Array, limits: Limits) -> 
 
 def _direction(point: Evaluation, information: Array, wanted: Array) -> tuple[Array, Array, Array]:
     """An ascent direction, whether it is Newton's own, and the least relative curvature."""
+    if isinstance(information, Arrow):
+        return _arrow_direction(point, information, wanted)
     xp = namespace(information)
     direction, pivots = solve_definite(information, point.score)
     definite = xp.all(pivots > 0)
@@ -164,6 +170,22 @@ def _direction(point: Evaluation, information: Array, wanted: Array) -> tuple[Ar
     arguments = information, point.score, point.reference
     direction, weakest = rarely(wanted & ~definite, _reflected, arguments, usual)
     return direction, definite, weakest
+
+
+def _arrow_direction(point: Evaluation, arrow: Arrow, wanted: Array) -> tuple[Array, Array, Array]:
+    inside, outside = arrow.split(point.reference)
+
+    def inner(complement: Array, score: Array) -> tuple[Array, Any]:
+        if not score.size:
+            return score, (True, 1.0)
+        direction, *rest = _direction(
+            point._replace(score=score, reference=outside), complement, wanted
+        )
+        return direction, rest
+
+    direction, (definite, weakest) = arrow.replace(block=abs(arrow.block)).solve(point.score, inner)
+    weakest = (abs(arrow.block) / inside).min(initial=weakest)
+    return direction, definite & (arrow.block > 0).all(), weakest
 
 
 def _proximal_direction(

@@ -1,0 +1,76 @@
+"""A matrix X that is kept in pieces, of which some are sparse."""
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from jaxglm._arrays import Array, Node, namespace
+from jaxglm._memory import require_memory
+from jaxglm.design._sparse import Compressed, SparsePanel
+
+
+class Columns(Node):
+    """Dense and sparse pieces side by side. Indexing, or making an array, writes it out."""
+
+    ndim = 2
+
+    def __init__(self, pieces: Sequence[Array | SparsePanel]) -> None:
+        self.pieces = tuple(pieces)
+
+    @classmethod
+    def if_sparse(cls, matrix: Any) -> Any:
+        """A SciPy sparse matrix as columns, in a copy. Anything else as it is."""
+        sparse = sys.modules.get("scipy.sparse")  # slow to import, and then it cannot be one
+        return cls([Compressed(matrix)]) if sparse and sparse.issparse(matrix) else matrix
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.pieces[0].shape[0], sum(piece.shape[1] for piece in self.pieces)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def with_values(self, change: Callable[[Array], Array]) -> Self:
+        def changed(piece: Any) -> Any:
+            if not isinstance(piece, SparsePanel):
+                return change(piece)
+            return piece if piece.values is None else piece.replace(values=change(piece.values))
+
+        return type(self)([changed(piece) for piece in self.pieces])
+
+    def __abs__(self) -> Self:
+        return self.with_values(abs)
+
+    def __matmul__(self, coef: Array) -> Array:
+        if coef.ndim > 2:
+            xp = namespace(self, coef)
+            first = xp.moveaxis(coef, -2, 0)
+            product = self @ first.reshape(len(first), -1)
+            return xp.moveaxis(product.reshape(-1, *first.shape[1:]), 0, -2)
+        ends = np.cumsum([piece.shape[1] for piece in self.pieces])
+        pairs = zip(self.pieces, ends, strict=True)
+        return sum(piece @ coef[end - piece.shape[1] : end] for piece, end in pairs)
+
+    def to_scipy(self) -> Any:
+        from scipy import sparse  # slow to import
+
+        parts = [
+            p.to_scipy() if isinstance(p, SparsePanel) else sparse.csr_array(p) for p in self.pieces
+        ]
+        return parts[0] if len(parts) == 1 else sparse.hstack(parts, "csr")
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return _written_out(self.to_scipy()[key])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.asarray(_written_out(self.to_scipy()), dtype)
+
+
+def _written_out(part: Any) -> np.ndarray:
+    if np.isscalar(part):
+        return np.asarray(part)
+    what = f"This step writes out the design, and that array of shape {part.shape}"
+    require_memory(16 * np.prod(part.shape, dtype=np.int64), what, "Use fewer rows.")
+    return part.toarray()

@@ -1,0 +1,59 @@
+"""Quantities for each row or cluster of a sparse design on the host, by SciPy's products."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxglm._arrays import Array
+from jaxglm._memory import require_memory
+from jaxglm.design import Dense
+from jaxglm.fitting._problem import Model
+from jaxglm.solver import Arrow, LowRank
+
+_CHUNK = 2**22
+
+
+def gradients(designs: Sequence[Dense], slopes: Array) -> Any:
+    """(n, P): each row's `slopes` in its D arguments, carried to the parameters."""
+    from scipy import sparse  # slow to import
+
+    # Unlike a product of arrays, this leaves out a row of weight zero, whatever it holds.
+    parts = [sparse.diags_array(slopes[:, k]).tocsr() @ d.to_scipy() for k, d in enumerate(designs)]
+    return sparse.hstack([*parts, sparse.csr_array(slopes[:, len(designs) :])], "csr")
+
+
+def variances(rows: Any, cov: Array | LowRank) -> Array:
+    """The diagonal of `rows cov rows'`."""
+    if isinstance(cov, LowRank):
+        return rows.power(2) @ cov.base + np.sum((rows @ cov.left) * (rows @ cov.right), axis=1)
+    step = max(1, _CHUNK // len(cov))
+    chunks = (rows[at : at + step] for at in range(0, rows.shape[0], step))
+    return np.concatenate([chunk.multiply(chunk @ cov).sum(axis=1) for chunk in chunks])
+
+
+def cluster_squares(
+    scores: Any, codes: Array, model: Model, factor: slice | None, penalised: bool
+) -> Array | LowRank:
+    """The sum of squares of the clusters' `scores`; compact if a large `factor` is given."""
+    from scipy import sparse  # slow to import
+
+    sums = (
+        sparse.csc_array((np.ones(codes.size), codes, np.arange(codes.size + 1))).tocsr() @ scores
+    )
+    takers, members = map(sparse.csr_array, model.layout.constants)
+    sums = (sums - sums @ takers @ (members.T * model.shifts(scores.dtype))).tocsc()
+    if factor is None:
+        return (sums.T @ sums).toarray()
+    levels = sums[:, factor]
+    if not penalised:  # a level that lies within one cluster has a score of zero there
+        levels = levels @ sparse.diags_array(1.0 * (np.diff(levels.indptr) > 1))
+        levels.eliminate_zeros()
+    others = sums[:, np.delete(np.arange(sums.shape[1]), factor)].toarray()
+    arrow = Arrow(levels.power(2).sum(axis=0), others.T @ levels, others.T @ others, factor.start)
+    if np.diff(levels.tocsr().indptr).max() <= 1:
+        return arrow.low_rank()
+    what = f"The scores of {len(others):,} clusters, which cut across {levels.shape[1]:,} levels,"
+    require_memory(100 * len(others) * sums.shape[1], what, "Use fewer clusters.")
+    whole = arrow.join(levels.T.toarray(), others.T)
+    return LowRank(np.zeros(len(whole)), whole, whole)

@@ -1,0 +1,189 @@
+"""Factors as codes and SciPy sparse matrices, against plain NumPy on the written-out design."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from support import assert_matches, assert_same, irls, quietly
+
+import jaxglm as jg
+from jaxglm.design import Columns, _dense
+from jaxglm.frames import _design
+
+N = 600
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        "g": RNG.choice(list("abcdefghijkl"), N),
+        "h": RNG.choice(list("uvwxy"), N),
+        "x": RNG.normal(size=N),
+        "z": RNG.normal(size=N) + 1e4,
+        "pair": RNG.integers(0, 40, N),
+        "w": RNG.uniform(0.5, 2, N),
+    }
+)
+DATA["y"] = RNG.poisson(np.exp(0.5 + 0.3 * DATA.x + 0.4 * (DATA.g > "e")))
+FORMULA = "y ~ z + g + h + h:x"
+
+
+@pytest.fixture(params=["codes", "eliminated"])
+def coded(request, monkeypatch):
+    """`coded(call)` gives its results with the factors as codes, and then written out."""
+
+    def both(call):
+        with monkeypatch.context() as patch, quietly():
+            patch.setattr(_design, "_MOST_WRITTEN_OUT", 0)
+            if request.param == "eliminated":
+                patch.setattr(_dense, "_LARGE_FACTOR", 10)
+            found = call()
+        with quietly():
+            return found, call()
+
+    return both
+
+
+def poisson(data=DATA, formula=FORMULA, **options):
+    return jg.glm(formula, data, "poisson", weights="w", **options)
+
+
+def assert_same_model(found, expected):
+    assert isinstance(found._sample.X, Columns)
+    assert found.status == expected.status
+    pd.testing.assert_frame_equal(found.table(), expected.table(), rtol=1e-6, atol=1e-8)
+    assert_same([found.deviance, found.df_resid], [expected.deviance, expected.df_resid])
+    assert_same(found.fitted, expected.fitted, 1e-6)
+
+
+def test_codes_give_the_numbers_of_dummy_columns(coded):
+    new = DATA.assign(x=DATA.x.mask(DATA.index % 7 == 0))
+
+    def analysis():
+        model = poisson()
+        return model, model.cov, model.predict(new, interval="confidence"), model.anova()
+
+    (found, *tables), (expected, *expected_tables) = coded(analysis)
+    assert_same_model(found, expected)
+    X = expected._sample.X - np.eye(1, found.coef.size, 1) * 1e4
+    coef, se = irls("poisson", X, DATA.y.to_numpy(), DATA.w.to_numpy())
+    assert_matches(found.fit, (coef[1:], se[1:]), slice(1, None))
+    for table, expected_table in zip(tables, expected_tables, strict=True):
+        pd.testing.assert_frame_equal(table, expected_table, rtol=1e-5, atol=1e-9)
+    assert_same(*(m.wald_test("g[T.b] = g[T.c], z = 0") for m in (found, expected)), 1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cov": "HC3"},
+        {"cluster": "pair"},
+        {"cluster": ("g", "pair")},
+        {"penalty": jg.Ridge(0.1)},
+        {"penalty": jg.Lasso(0.01)},
+    ],
+    ids=str,
+)
+def test_options(coded, options):
+    assert_same_model(*coded(lambda: poisson(**options)))
+
+
+CHANGES = {
+    "a level of zeros": {"y": DATA.y * (DATA.g != "c")},
+    "the reference too": {"y": DATA.y * ~DATA.g.isin(["a", "c"])},
+    "zeros in both factors": {"y": DATA.y * (DATA.g != "c") * (DATA.h != "u")},
+    "constant within levels": {"z": DATA.g.map(ord) ** 0.5},
+    "nested and separated": {
+        "h": DATA.g.map(dict(zip("abcdefghijkl", "uuuvvvwwxxyy", strict=True))),
+        "y": DATA.y * (DATA.g != "e"),
+    },
+    "an unused level and an unusable x": {
+        "w": DATA.w * (DATA.g != "d"),
+        "x": DATA.x.mask(DATA.g == "d", np.inf),
+    },
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_hard_data_needs_no_dense_rows(coded, change, monkeypatch):
+    data = DATA.assign(**CHANGES[change])
+    found, expected = coded(lambda: poisson(data))
+    assert expected.status == jg.Status.SEPARATED or expected.coef.isna().any()
+    assert found.fit.iterations < 15
+    assert_same_model(found, expected)
+
+
+def test_bad_values_are_named(coded):
+    def refused():
+        with pytest.raises(ValueError, match=r"in row 3, column `h\[.*:x`") as caught:
+            poisson(DATA.assign(x=DATA.x.mask(DATA.index == 3, np.inf)))
+        return caught
+
+    assert all(coded(refused))
+
+
+def test_an_estimated_extra_beside_splines_by_level(coded):
+    data = DATA.assign(y=np.random.default_rng(1).negative_binomial(2, 0.4, N))
+    found, expected = coded(lambda: jg.glm("y ~ 0 + g + h:ns(x, 2)", data, "negativebinomial"))
+    assert_same_model(found, expected)
+    assert_same(found.extra_se["theta"], expected.extra_se["theta"], 1e-6)
+
+
+def test_a_factor_of_many_levels_needs_no_square_matrix():
+    levels, rng = 60_000, np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.repeat(np.arange(levels), 3), "y": rng.poisson(1, 3 * levels)})
+    with quietly():
+        model = jg.glm("y ~ 0 + C(g)", data, "poisson")
+    totals = data.y.to_numpy().reshape(levels, 3).sum(axis=1)
+    with np.errstate(divide="ignore"):
+        assert_same(model.coef, np.log(totals / 3))
+        assert_same(model.se, np.where(totals > 0, totals**-0.5, np.nan), 1e-6)
+    with pytest.raises(MemoryError, match="all pairs"):
+        _ = model.cov
+
+
+def uneven_matrix():
+    """A few full rows among short and empty ones, over several tiles and blocks."""
+    X = sparse.random_array((9000, 30), density=0.05, rng=np.random.default_rng(0)).toarray()
+    X[::500] = np.random.default_rng(1).normal(size=(18, 30))
+    return X, np.random.default_rng(2).binomial(1, 1 / (1 + np.exp(X[:, 0] - X[:, 1]))) * 1.0
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_scipy_matrices(kind):
+    X, y = uneven_matrix()
+    ones = np.column_stack([np.ones(len(X)), X])
+    fit, expected = jg.fit(kind(X), y, "binomial", intercept=True), irls("logit", ones, y)
+    assert_matches(fit, expected)
+    assert_same(fit.predict(kind(X), scale="link"), ones @ expected[0])
+
+    model = jg.Model.from_arrays(kind(X), y, "binomial", intercept=True, cov="HC2")
+    assert_same(model.se, jg.fit(X, y, "binomial", intercept=True, cov="HC2").se)
+
+
+def test_scipy_matrix_with_hard_and_bad_values():
+    X, y = uneven_matrix()
+    X[:, 4], X[:, 9] = 0, X[:, 2] + X[:, 3]
+    X[:, 7] = np.abs(X[:, 7]) * y
+    with quietly():
+        fit = jg.fit(sparse.csr_array(X), y, "binomial", intercept=True)
+    kept, rest = X[:, 7] == 0, np.setdiff1d(np.arange(31), [5, 8, 10])
+    assert_same(fit.coef[[5, 8, 10]], [np.nan, np.inf, np.nan])
+    assert_matches(fit, irls("logit", np.c_[np.ones(len(X)), X][kept][:, rest], y[kept]), rest)
+    X[11, 3] = np.nan
+    with pytest.raises(ValueError, match="nan in row 11, column 3"):
+        jg.fit(sparse.csr_array(X), y, "binomial", intercept=True)
+
+
+def test_scipy_matrix_under_grad(x64):
+    X, y = (array[:300] for array in uneven_matrix())
+    X = X[:, :4]
+
+    def total(strength):
+        fit = jg.fit(sparse.csr_array(X), y, "binomial", penalty=jg.Ridge(strength))
+        return fit.coef[0] + fit.se[1]
+
+    def expected(strength):
+        coef, se = irls("logit", X, y, penalty=300 * strength * np.eye(4))
+        return coef[0] + se[1]
+
+    assert_same(jax.grad(total)(0.01), (expected(0.01001) - expected(0.00999)) / 2e-5, 1e-5)
