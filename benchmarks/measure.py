@@ -121,7 +121,7 @@ def _cost(call: Callable[..., Any], tolerance: float | None) -> tuple[Cost, Any]
     before = _resident_after_trim()
     Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     seconds, result = _timed(call, tolerance)
-    peak = _status_bytes("VmHWM")
+    peak = status_bytes("VmHWM")
     return Cost(seconds, peak - before, _resident_after_trim() - before), result
 
 
@@ -129,9 +129,9 @@ def _resident_after_trim() -> int:
     """Freed pages that the allocator kept would hide the next call's use of them."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
-    return _status_bytes("VmRSS")
+    return status_bytes("VmRSS")
 
 
-def _status_bytes(field: str) -> int:
+def status_bytes(field: str) -> int:
     status = Path("/proc/self/status").read_text()
     return int(status.split(f"{field}:")[1].split()[0]) * 1024

@@ -172,11 +172,13 @@ class Dense(Node):
         keeps exact zeros, and keeps a stray value from doing harm. Only `active` rows are used.
         """
         xp, pieces = namespace(self), self._own_pieces()
-        every = max(1, pieces[0].shape[0] // _CENTRE_SAMPLE)
-        kept = True if active is None else active[::every, None]
+        count = pieces[0].shape[0]
+        # By index: for a strided slice, the devices of a mesh would exchange many rows.
+        chosen = np.arange(0, count, max(1, count // _CENTRE_SAMPLE))
+        kept = True if active is None else active[chosen, None]
 
         def sampled(piece: Array) -> Array:
-            sample = stop_gradient(cast(piece[::every]))
+            sample = stop_gradient(cast(piece[chosen]))
             return xp.where(xp.isfinite(sample) & kept, sample, 0)
 
         def centre(index: int, piece: Any) -> Array:

@@ -67,7 +67,8 @@ class Source(NamedTuple):
         per_row = {name: getattr(options, name) for name in (*PER_ROW, "columns")}
         whole = Piece(X, y, {name: value for name, value in per_row.items() if value is not None})
         arrays = [leaf for leaf in jax.tree.leaves(whole, _is_list) if np.ndim(leaf)]
-        if options.cluster is not None or namespace(family, *options) is not np:
+        at_once = options.cluster is not None or not isinstance(options.method, str)
+        if at_once or namespace(family, *options) is not np:
             return None
         if not isinstance(options.method, str):
             return None
@@ -83,21 +84,23 @@ class Source(NamedTuple):
 
         return cls(read, f"The file {str(X.filename)!r}")
 
-    def bound(self, family: Likelihood | str, options: Options) -> Likelihood:
+    def bound(self, family: Likelihood | str) -> Likelihood:
         """The family with its classes known, which takes a pass if it has any."""
         family = as_family(family)
-        if family.levels is None:
-            return family
+        return family if family.levels is None else bind(family, self.classes(), Options())[0]
+
+    def classes(self) -> Any:
+        """A short response with the labels of all rows that count, or with as many columns."""
         import pandas as pd  # slow to import
 
         seen = None
         for piece in self.read():
             if np.shape(piece.y)[1:] not in ((), (1,)):
-                return bind(family, piece.y, options)[0]
+                return piece.y[:1]
             labels = pd.Series(np.ravel(piece.y) if np.ndim(piece.y) != 1 else piece.y)
             counted = np.ones(len(labels), bool)
-            for weights in (piece.per_row.get(name, 1) for name in ("weights", "freq_weights")):
-                if np.size(weights) == len(labels):
+            for weights in (piece.per_row.get(name) for name in ("weights", "freq_weights")):
+                if weights is not None and np.size(weights) == len(labels):
                     counted &= np.ravel(weights) != 0
             if counted.any():
                 seen = pd.concat([seen, labels[counted].drop_duplicates()]).drop_duplicates()
@@ -105,7 +108,7 @@ class Source(NamedTuple):
                 break  # these are no classes, as `bind` will say
         if seen is None:
             raise ValueError(f"{self.name} has no rows, or only rows of weight zero.")
-        return bind(family, seen, Options())[0]
+        return seen
 
 
 def _as_piece(block: Any, options: Options) -> Piece:

@@ -7,15 +7,17 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxglm._arrays import Array
 from jaxglm.families import Likelihood
 from jaxglm.fitting._assemble import assemble
 from jaxglm.fitting._batched import batches
 from jaxglm.fitting._blocks import Source
-from jaxglm.fitting._complaints import Names, complain
+from jaxglm.fitting._complaints import Names, complain, fault_in
 from jaxglm.fitting._continuation import screened_problem, solve_screened
 from jaxglm.fitting._inputs import Inputs, as_designs, gather, problem_of, rows_of
+from jaxglm.fitting._mesh import without_sharding_types
 from jaxglm.fitting._options import (
     MAX_ITER,
     MODEL_COV,
@@ -31,6 +33,7 @@ from jaxglm.fitting._problem import Problem
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._solve import solve, solve_traced
+from jaxglm.fitting._spread import automatic, bind_together, is_local, spread_rows, together
 from jaxglm.fitting._status import Cause, Status
 from jaxglm.fitting._stream import StreamSweep
 from jaxglm.fitting._sweep import HostSweep, Sweep, WholeSweep, WindowSweep
@@ -58,6 +61,7 @@ def fit(
     tol: Array | None = None,
     max_iter: Array = MAX_ITER,
     on_failure: OnFailure = "error",
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood, also under `jit`, `vmap` and `grad`.
 
@@ -92,15 +96,19 @@ def fit(
             1e-4 in float32; no more than 1e-3 is used.
         max_iter: the most Newton steps to take.
         on_failure: "last" returns the last iterate if no maximum is found.
+        mesh: devices over which to divide the rows. If they belong to several processes, each
+            passes its own rows. Arrays that are sharded already need no `mesh`.
 
     Raises:
         ValueError: for invalid input. Under a transform, that of values is a status instead.
         ConvergenceError: if no maximum is found. Under a transform it is a status instead.
     """
     options = Options.among(locals())
+    if mesh is not None:
+        return _fit_on_mesh(X, y, family, intercept, options, automatic(mesh))
     source = Source.of_blocks(X, options) if y is None else Source.of_map(X, y, family, options)
     if source is not None:
-        return fit_source(source, source.bound(family, options), intercept, options, Names())
+        return fit_source(source, source.bound(family), intercept, options, Names())
     return fit_named(X, y, family, intercept, options, Names())
 
 
@@ -118,17 +126,55 @@ def fit_named(
     With `in_numpy` it works in float64 and returns NumPy, whatever the family closes over.
     """
     family, y = bind(family, y, options)
-    designs = as_designs(X, family, intercept)
-    inputs, place = gather(designs, y, family, options, in_numpy)
-    if batches((options, inputs.family.extra)):
-        raise ValueError("`batched` values are for `fit_many`; `fit` takes those of one fit.")
+    inputs, place = _gather_one(X, y, family, intercept, options, in_numpy)
     with place.scope():
         if place.traced:
             return fit_inputs(inputs, place)[0]
-        result, cause = fit_inputs(inputs, place)
-        if result.status != Status.CONVERGED:
-            complain(result, Cause(int(cause)), inputs, rows_of(inputs, place), names)
-        return _delivered(result, place)
+        return _checked(*fit_inputs(inputs, place), inputs, place, names)
+
+
+def _gather_one(
+    X: Array, y: Array, family: Likelihood, intercept: bool, options: Options, in_numpy: bool
+) -> tuple[Inputs, Place]:
+    inputs, place = gather(as_designs(X, family, intercept), y, family, options, in_numpy)
+    if batches((options, inputs.family.extra)):
+        raise ValueError("`batched` values are for `fit_many`; `fit` takes those of one fit.")
+    return inputs, place
+
+
+def _checked(result: Fit, cause: Array, inputs: Inputs, place: Place, names: Names) -> Fit:
+    if result.status == Status.INVALID_INPUT and not is_local(inputs):
+        raise ValueError(
+            "Some value is not finite, or outside its range. To have it named, pass each "
+            "process's own rows with `mesh`."
+        )
+    if result.status != Status.CONVERGED:
+        complain(result, Cause(int(cause)), inputs, rows_of(inputs, place), names)
+    return _delivered(result, place)
+
+
+def _fit_on_mesh(
+    X: Array, y: Array, family: Likelihood | str, intercept: bool, options: Options, mesh: Mesh
+) -> Fit:
+    if y is None:
+        raise ValueError("With `mesh`, the rows stay on the devices, so pass arrays, not blocks.")
+    family, y = bind_together(family, y, options, mesh)
+    with together(mesh):
+        inputs, place = _gather_one(X, y, family, intercept, options, False)
+        with place.scope():
+            rows = rows_of(inputs, place)
+    with place.scope():
+        result, cause = fit_on_device(spread_rows(inputs, place, mesh), place.dtype)
+        if place.traced:
+            return result
+        if place.numpy or place.on_host:
+            result, cause = jax.tree.map(lambda leaf: np.asarray(leaf)[()], (result, cause))
+        if result.status == Status.INVALID_INPUT and is_local(inputs):
+            with together(mesh):
+                own = jax.device_get((rows, inputs, result.family))
+                if fault := fault_in(*own, result.layout, Names()):
+                    raise ValueError(fault)
+        return _checked(result, cause, inputs, place, Names())
 
 
 def fit_source(
@@ -185,7 +231,10 @@ def _fit_window(window: WindowSweep, problem: Problem) -> tuple[Fit, Array]:
 
 @functools.partial(jax.jit, static_argnums=1)
 def fit_on_device(inputs: Inputs, dtype: np.dtype) -> tuple[Fit, Array]:
-    place = Place.tracing(dtype)
-    rows = rows_of(inputs, place)
-    problem = problem_of(inputs, rows, place)
-    return assemble(WholeSweep(rows), solve_traced((rows, problem)), problem)
+    def fit_traced(inputs: Inputs) -> tuple[Fit, Array]:
+        place = Place.tracing(dtype)
+        rows = rows_of(inputs, place)
+        problem = problem_of(inputs, rows, place)
+        return assemble(WholeSweep(rows), solve_traced((rows, problem)), problem)
+
+    return without_sharding_types(fit_traced, inputs)

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxglm._arrays import Array, as_leaf, namespace, stop_gradient
 from jaxglm._progress import progress
@@ -18,6 +19,7 @@ from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
 from jaxglm.fitting._clusters import cluster_codes
 from jaxglm.fitting._fit import fit_inputs, fit_on_device
 from jaxglm.fitting._inputs import Inputs, as_designs, as_numbers, gather
+from jaxglm.fitting._mesh import dividing_axes, mesh_of, over_members, without_sharding_types
 from jaxglm.fitting._options import (
     MAX_ITER,
     MODEL_COV,
@@ -32,6 +34,7 @@ from jaxglm.fitting._penalties import Penalty
 from jaxglm.fitting._place import CORES, Place
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
+from jaxglm.fitting._spread import automatic, fetch, put
 from jaxglm.fitting._status import Status
 
 _CPU_CHUNK = 2**18
@@ -72,6 +75,7 @@ def fit_many(
     tol: Array | None = None,
     max_iter: Array = MAX_ITER,
     on_failure: OnFailure = "error",
+    mesh: Mesh | None = None,
 ) -> Fit:
     """Fit a batch of models. Every field of the result has the batch on its leading axis.
 
@@ -82,6 +86,8 @@ def fit_many(
     Args:
         varying: (batch, n), one more column for each fit, whose coefficient comes last. It may be
             of a small integer type, or a memory map; it is read a chunk at a time.
+        mesh: devices over which to divide the batch. If they belong to several processes, each
+            passes the whole batch and gets every fit. Sharded arrays need no `mesh`.
 
     The other arguments are those of `fit`.
     """
@@ -113,9 +119,14 @@ def fit_many(
     with place.scope():
         if varying is not None and len(batches(inputs)) == len(inputs.family.parts) == 1:
             inputs = _from_null_fit(inputs, place)
-        if not (place.on_host or place.numpy):
-            return _in_one_program(inputs, place.dtype, _chunk_size(inputs, size))
-        return place.deliver(_in_chunks(inputs, place, size))
+        mesh = None if mesh is None else automatic(mesh)
+        if place.on_host or place.numpy:
+            return place.deliver(_in_chunks(inputs, place, size, mesh))
+        if mesh is not None and len(place.devices) == 1:
+            inputs = put(inputs, mesh)
+        over = mesh_of(inputs) or mesh
+        chunk = _chunk_size(inputs, size if over is None else -(-size // over.size))
+        return _in_one_program(inputs, place.dtype, chunk, over)
 
 
 def _by_rank(values: Any, name: str, rank: int) -> Any:
@@ -175,8 +186,19 @@ def _chunk_size(inputs: Inputs, size: int) -> int:
     return 2 ** max(0, math.ceil(math.log2(wanted)))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _in_one_program(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _in_one_program(inputs: Inputs, dtype: np.dtype, chunk: int, mesh: Any) -> Fit:
+    fit_all = functools.partial(_fit_members, dtype=dtype, chunk=chunk)
+    if mesh is None:
+        return fit_all(inputs)
+    return without_sharding_types(
+        lambda inputs: over_members(fit_all, inputs, mesh_of(inputs) or mesh),
+        inputs,
+        dividing_axes(mesh, len(batches(inputs)[0])),
+    )
+
+
+def _fit_members(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
     def fit_member(own: list[Array]) -> Fit:
         return fit_on_device(with_batches(inputs, own), dtype)[0]
 
@@ -190,22 +212,27 @@ def _in_one_program(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:size], chunks)
 
 
-def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
+def _in_chunks(inputs: Inputs, place: Place, size: int, mesh: Mesh | None) -> Fit:
     """Try every fit briefly by the quick route, then give the few that remain all they need.
 
     So no chunk waits long for one member, and the thorough route is compiled only if it is used.
     """
+    devices = 1 if mesh is None else mesh.size
+    keep = jnp.asarray if mesh is None else functools.partial(put, mesh=mesh)
     designs = (
-        design.with_values(lambda X: map_shared(lambda X: jnp.asarray(place.cast(X)), X))
+        design.with_values(lambda X: map_shared(lambda X: keep(place.cast(X)), X))
         for design in inputs.designs
     )
     shared = inputs._replace(designs=tuple(designs))
-    chunk = _chunk_size(inputs, size)
+    chunk = _chunk_size(inputs, -(-size // devices))
     whole: Any = None
     members = np.arange(size)
     for attempt, width in ((shared.brief(), chunk), (shared, min(chunk, 8))):
-        groups = [members[at : at + width] for at in range(0, members.size, width)]
-        fits = place.map(_chunk_fitter(attempt, place, width), groups)
+        step = width * devices
+        groups = [members[at : at + step] for at in range(0, members.size, step)]
+        # The programs on a mesh must start in the same order everywhere, which threads would not.
+        each = place.map if mesh is None else map
+        fits = each(_chunk_fitter(attempt, place, step, mesh), groups)
         with progress(members.size, "fit") as bar:
             for group, part in zip(groups, fits, strict=True):
                 if whole is None:
@@ -217,13 +244,20 @@ def _in_chunks(inputs: Inputs, place: Place, size: int) -> Fit:
     return whole
 
 
-def _chunk_fitter(inputs: Inputs, place: Place, width: int) -> Callable[[np.ndarray], Fit]:
+def _chunk_fitter(
+    inputs: Inputs, place: Place, width: int, mesh: Mesh | None
+) -> Callable[[np.ndarray], Fit]:
     arrays = batches(inputs)
 
     def fit_chunk(group: np.ndarray) -> Fit:
         run = group[-1] - group[0] + 1 == group.size == width
         filled = slice(group[0], group[-1] + 1) if run else np.resize(group, width)
-        chunk = with_batches(inputs, [Batched(values[filled]) for values in arrays])
-        return jax.device_get(_in_one_program(chunk, place.dtype, width))
+        own = [Batched(values[filled]) for values in arrays]
+        if mesh is None:
+            return jax.device_get(
+                _in_one_program(with_batches(inputs, own), place.dtype, width, None)
+            )
+        chunk = with_batches(inputs, put(own, mesh, split=True))
+        return fetch(_in_one_program(chunk, place.dtype, width, mesh), mesh)
 
     return fit_chunk

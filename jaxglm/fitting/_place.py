@@ -34,8 +34,8 @@ class Place(NamedTuple):
         """JAX arrays anywhere in `tree` decide; without any it is float64 on the default device."""
         arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array)]
         if not arrays:
-            default = jax.default_device.value or jax.devices()[0]
-            device = jax.devices(default)[0] if isinstance(default, str) else default
+            default = jax.default_device.value or jax.local_devices()[0]
+            device = jax.local_devices(backend=default)[0] if isinstance(default, str) else default
             return cls(np.dtype(np.float64), True, False, frozenset([device]))
         floats = [array for array in arrays if jnp.issubdtype(array.dtype, jnp.floating)]
         dtype = np.dtype(jnp.promote_types(jnp.result_type(*floats, float), jnp.float32))

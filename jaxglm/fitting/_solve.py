@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxglm._arrays import Array, namespace
 from jaxglm.fitting._firth import firth_sums, solve_firth
 from jaxglm.fitting._lasso import solve_lasso, solve_lasso_thoroughly
+from jaxglm.fitting._mesh import device_sweep
 from jaxglm.fitting._objective import penalised, penalised_score
 from jaxglm.fitting._optimiser import diagonal_inverse, solve_by_optimiser
 from jaxglm.fitting._problem import Problem, Rows
@@ -19,7 +20,7 @@ from jaxglm.fitting._sparse_route import solve_sparsely
 from jaxglm.fitting._start import Start, start
 from jaxglm.fitting._status import Status
 from jaxglm.fitting._sums import Point, expected_sums, observed_sums, score_sum, total_sums
-from jaxglm.fitting._sweep import DeviceSweep, Sweep, WholeSweep
+from jaxglm.fitting._sweep import Sweep, WholeSweep
 from jaxglm.fitting._terms import Totals
 from jaxglm.fitting._thorough import solve_thoroughly
 from jaxglm.solver import Optimum, differentiable, rarely
@@ -104,5 +105,5 @@ def _stand_in(inputs: tuple[Rows, Problem], optimum: Optimum) -> Any:
 
 
 solve_traced = differentiable(
-    jax.jit(lambda inputs: solve(DeviceSweep(inputs[0]), inputs[1])), _score, _measure, _stand_in
+    jax.jit(lambda inputs: solve(device_sweep(inputs[0]), inputs[1])), _score, _measure, _stand_in
 )

@@ -272,7 +272,8 @@ def differentiable_terms(
     works = functools.reduce(operator.and_, finite, wanted & valid(*frozen))
 
     def own_or_lent(own: Array, constant: Array) -> Array:
-        return jnp.where(works, own, constant[jnp.argmax(works)])
+        # Indexed by an array, as a mesh would gather all rows for a dynamic slice.
+        return jnp.where(works, own, constant[jnp.argmax(works, keepdims=True)])
 
     def cut_off(own: Any, constant: Any) -> Array:
         return jnp.where(jnp.any(works), own, constant)

@@ -37,7 +37,7 @@ def model_from_files(
 
         return Source(read, files.name)
 
-    family = source(lambda _: None).bound(family, options)
+    family = source(lambda _: None).bound(family)
     names, has_intercept, drops = coefficient_names(scan.encoding, family)
     first = next(scan.chunks(designs=False))
     no_rows = jax.tree.map(lambda _: np.zeros(0), per_row_values(first, options))
