@@ -171,8 +171,8 @@ def _fit_on_mesh(
             result, cause = jax.tree.map(lambda leaf: np.asarray(leaf)[()], (result, cause))
         if result.status == Status.INVALID_INPUT and is_local(inputs):
             with together(mesh):
-                own = jax.device_get((rows, inputs, result.family))
-                if fault := fault_in(*own, result.layout, Names()):
+                rows, given, fitted = jax.device_get((rows, inputs, result.family))
+                if fault := fault_in(rows, given, fitted, result.layout, Names()):
                     raise ValueError(fault)
         return _checked(result, cause, inputs, place, Names())
 

@@ -40,11 +40,11 @@ def without_sharding_types(
 
 def dividing_axes(mesh: AbstractMesh, count: int) -> tuple[str, ...]:
     """Axes of the mesh over which `count` things divide evenly."""
-    axes = []
+    axes: tuple[str, ...] = ()
     for name, size in mesh.shape.items():
         if count % size == 0:
-            axes, count = [*axes, name], count // size
-    return tuple(axes)
+            axes, count = (*axes, name), count // size
+    return axes
 
 
 class MeshSweep(Node):

@@ -116,7 +116,7 @@ def spread_rows(inputs: Inputs, place: Place, mesh: Mesh) -> Inputs:
         if not own:
             return jax.device_put(_padded(jnp.asarray(array), length, mode), sharding)
         shape = (length, *array.shape[1:])
-        indices = sharding.addressable_devices_indices_map(shape).values()
+        indices: Any = sharding.addressable_devices_indices_map(shape).values()
         starts = sorted(index[0].start or 0 for index in indices)
 
         def shard(index: Any) -> np.ndarray:

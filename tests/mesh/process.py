@@ -1,4 +1,4 @@
-"""Run twice by test_meshes.py, with one CPU device and with two: the manual's script, and then more."""
+"""Run by test_meshes.py in two processes: the manual's script, and then more."""
 
 import os
 import re
