@@ -161,6 +161,8 @@ def _fit_on_mesh(
     family, y = bind_together(family, y, options, mesh)
     with together(mesh):
         inputs, place = _gather_one(X, y, family, intercept, options, False)
+        if any(design.is_sparse for design in inputs.designs):
+            raise TypeError("A sparse X cannot be divided over a `mesh`. Leave `mesh` out.")
         with place.scope():
             rows = rows_of(inputs, place)
     with place.scope():

@@ -76,7 +76,7 @@ class MeshSweep(Node):
 
 
 def device_sweep(rows: Rows) -> Sweep:
-    mesh = mesh_of(rows.designs)
+    mesh = None if rows.is_sparse else mesh_of(rows.designs)
     return DeviceSweep(rows) if mesh is None else MeshSweep(rows, mesh)
 
 

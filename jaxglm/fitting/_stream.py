@@ -118,6 +118,8 @@ class StreamSweep:
 
     def _convert(self, piece: Piece) -> tuple[Inputs, Rows]:
         designs = as_designs(piece.X, self._family, self._intercept)
+        if any(design.is_sparse for design in designs):
+            raise TypeError("Blocks must be dense. Yield X.toarray(), or fit the sparse X whole.")
         y, options = class_codes(self._family, piece.y), self._options._replace(**piece.per_row)
         inputs = gather(designs, y, self._family, options, in_numpy=True)[0]
         self._family = inputs.family  # its functions are traced once
