@@ -35,7 +35,9 @@ class Equations(NamedTuple):
     def at(cls, move: np.ndarray, start: Independent, working: Working) -> "Equations":
         residuals, slopes, kernels = start.each_row(_standardised, move)
         squares = residuals @ residuals
-        correlation = working.fit(residuals * np.sqrt(working.roots @ working.roots / squares))
+        correlation = working.fit(
+            residuals * np.sqrt(working.weights * working.weights.sum() / squares)
+        )
         design = working.whiten(correlation, start.design * slopes[:, None])
         white = working.whiten(correlation, residuals[:, None])[:, 0]
         sums = white @ design, design.T @ design

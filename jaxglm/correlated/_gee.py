@@ -91,9 +91,9 @@ def gee(
 
     with Place.of(None).scope():
         working = _working(correlation, start, times)
-        plain = Independence(groups, working.times, working.roots)
+        plain = Independence(groups, working.times, working.weights)
         first = Equations.at(np.zeros(rank), start, plain)
-        _require_residuals(start, first)
+        _require_residuals(start)
         root, edge = solve(start, working, first), None
         if isinstance(working, Exchangeable) and not root.converged and (root.improper or 0) < 0:
             edge = (
@@ -159,21 +159,17 @@ def _working(correlation: str, start: Independent, times: Times | None) -> Worki
         times = Times(groups.ranks, pd.RangeIndex(1, groups.sizes.max() + 1))
     else:
         times = times._replace(codes=times.codes[groups.rows])
-    return STRUCTURES[correlation](groups, times, np.sqrt(start.rows.weight))
+    return STRUCTURES[correlation](groups, times, start.rows.weight)
 
 
-def _require_residuals(start: Independent, first: Equations) -> None:
+def _require_residuals(start: Independent) -> None:
     if start.fit.status == Status.BOUNDARY:
         raise ConvergenceError(
             "Some fitted means lie on the edge of their range, where they have no variance by "
             "which to scale a residual. Use a link that keeps them inside, or for risk ratios "
             "Poisson()."
         )
-    eta = start.eta
-    rounding = (
-        1e-26 * np.mean(np.diag(first.information)) * (eta @ eta + len(eta) * bool(eta.any()))
-    )
-    if not len(eta) * first.dispersion > rounding:
+    if start.fits_exactly:
         raise ValueError(
             "The model fits every row exactly, so there are no residuals to correlate."
         )

@@ -47,8 +47,11 @@ class Independent:
             exact = family.levels or np.allclose(
                 own.predicted(fit, "response")[aside], rows.response[aside]
             )
-            if not (left.any() and exact):
-                self.refuse_separation(sample)
+            thresholds = fit.estimates.undetermined[fit.layout.coef_count :] @ np.array(
+                fit.layout.thresholds
+            )
+            if thresholds or not (left.any() and exact):
+                self._refuse_separation(sample)
 
         self.groups = Groups.of(group, left, within)
         if len(self.groups) < 2:
@@ -63,7 +66,7 @@ class Independent:
         self.basis = Basis.of(X)
         self.design = self.basis.applied_to(X)
 
-    def refuse_separation(self, sample: Sample) -> None:
+    def _refuse_separation(self, sample: Sample) -> None:
         diverging = ~np.isfinite(self.fit.coef) & ~self.fit.estimates.aliased[: len(self.fit.coef)]
         raise ConvergenceError(
             f"Separation: {', '.join(np.compress(diverging, sample.names[0]))} cannot be estimated "
@@ -75,6 +78,12 @@ class Independent:
     def free(self) -> np.ndarray:
         """The GLM's estimated extras, on their unconstrained scale."""
         return self.fit.estimates.finite[self.fit.layout.coef_count :]
+
+    @property
+    def fits_exactly(self) -> bool:
+        """Whether the GLM's residuals are no more than rounding."""
+        y, means = self.rows.response, self.each_row(_mean)
+        return bool(np.abs(y - means).max() <= 1e-14 * np.abs(y).max())
 
     def each_row(self, function: RowFunction, move: np.ndarray | None = None) -> Any:
         """`function(family, row, eta, values)`, with the rows first in each of its results."""
@@ -97,6 +106,10 @@ class Independent:
     @functools.cached_property
     def _padded(self) -> Rows:
         return jax.tree.map(lambda values: np.resize(values, capacity(len(values))), self.rows)
+
+
+def _mean(family: Likelihood, row: Rows, eta: Array, values: Values) -> Array:
+    return family.mean(eta, values)
 
 
 def take(rows: Rows, chosen: np.ndarray) -> Rows:

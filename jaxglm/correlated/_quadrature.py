@@ -7,7 +7,6 @@ are exact for any number of nodes.
 """
 
 import functools
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -16,13 +15,11 @@ import numpy as np
 from scipy import special
 
 from jaxglm._arrays import Array
-from jaxglm.correlated._groups import capacity
-from jaxglm.correlated._independent import Independent, RowFunction, over_rows, take
+from jaxglm.correlated._independent import RowFunction, over_rows
 from jaxglm.families import Likelihood, Values
-from jaxglm.fitting import Place, Rows
+from jaxglm.fitting import Rows
 
-_BLOCK = 2048
-_IMPOSSIBLE = -1e100
+IMPOSSIBLE = -1e100
 """The log of a likelihood of zero. Unlike minus infinity, it can be multiplied by zero."""
 _MOST_STEPS = 200
 
@@ -50,68 +47,6 @@ class Block(NamedTuple):
     """The groups' numbers among all, and -1 for filling."""
     harmless: Array
     """A linear predictor at which every row has finite derivatives."""
-
-
-def _blocks(start: Independent) -> Iterator[Block]:
-    groups, harmless = start.groups, np.median(start.eta)
-    # Large groups go in blocks of their own, so that the others' stay in cache.
-    for members in map(np.flatnonzero, (groups.sizes <= _BLOCK, groups.sizes > _BLOCK)):
-        if not members.size:
-            continue
-        ends, cuts = np.cumsum([0, *groups.sizes[members]]), [0]
-        room = capacity(max(groups.sizes[members].max(), min(ends[-1], _BLOCK)))
-        while cuts[-1] < len(members):
-            cuts.append(int(np.searchsorted(ends, ends[cuts[-1]] + room, "right")) - 1)
-        slots = capacity(np.diff(cuts).max())
-        for own in np.split(members, cuts[1:-1]):
-            sizes = groups.sizes[own]
-            codes = np.repeat(np.arange(len(own), dtype=np.int32), sizes)
-            chosen = np.arange(len(codes)) + (groups.starts[own] - np.cumsum(sizes) + sizes)[codes]
-            chosen, present = np.resize(chosen, room), np.arange(room) < len(codes)
-            yield Block(
-                take(start.rows, chosen)._replace(present=present),
-                start.design[chosen],
-                np.resize(codes, room),
-                np.pad(own, (0, slots - len(own)), constant_values=-1),
-                harmless,
-            )
-
-
-class Marginal:
-    """Sums over all groups. `params` are the move of the coefficients, then the family's extras."""
-
-    def __init__(self, start: Independent, family: Likelihood, place: Place) -> None:
-        self.family, self.place, self.count = family, place, len(start.groups)
-        self.blocks = jax.device_put(list(_blocks(start)))
-
-    def derivatives(self, params: np.ndarray, along: np.ndarray, rule: Rule) -> Any:
-        """The log-likelihood, and its score and information along the columns of a basis."""
-
-        def of_block(block: Block) -> Any:
-            modes = _modes(block, self.family, params)
-            return jax.device_get(_derivatives(block, self.family, params, modes, rule, along))
-
-        loglik, score, information = jax.tree.map(
-            lambda *parts: sum(parts), *self.place.map(of_block, self.blocks)
-        )
-        loglik = loglik if loglik > -np.sqrt(-_IMPOSSIBLE) else np.float64(np.nan)
-        return loglik, score, (information + information.T) / 2
-
-    def logliks(self, params: np.ndarray, rule: Rule) -> np.ndarray:
-        return self._by_group(
-            lambda block: _logliks(
-                block, self.family, params, _modes(block, self.family, params), rule
-            )
-        )
-
-    def modes(self, params: np.ndarray) -> np.ndarray:
-        """(groups, 2): the mode of `u`, and the curvature there."""
-        return self._by_group(lambda block: np.column_stack(_modes(block, self.family, params)[:2]))
-
-    def _by_group(self, function: Any) -> np.ndarray:
-        parts = self.place.map(lambda block: np.asarray(function(block)), self.blocks)
-        slots = np.concatenate([block.slots for block in self.blocks])
-        return np.concatenate(list(parts))[np.argsort(slots)[-self.count :]]
 
 
 def _kernel(family: Likelihood, row: Rows, eta: Array, values: Values) -> Array:
@@ -146,36 +81,57 @@ class _Modes(NamedTuple):
 
 
 class _Joint:
-    """The log density of a block's responses and its groups' `u`, less constants."""
+    """The log density of a block's responses and its groups' `u`, less constants.
+
+    `u` is (groups, nodes), and the rows' values are (rows, nodes): with the nodes innermost, the
+    sums over groups move whole vectors.
+    """
 
     def __init__(self, block: Block, family: Likelihood, params: Array) -> None:
         width = block.design.shape[1]
         self.block, self.family, self.values = block, family, family.values(params[width:])
-        self.fixed = block.rows.offset + block.design @ params[:width]
+        self.fixed = (block.rows.offset + block.design @ params[:width])[:, None]
         self.dispersion = self.values["dispersion"] if family.estimates_dispersion else 1.0
-        self.weight = block.rows.weight / self.dispersion
+        self.weight = block.rows.weight[:, None] / self.dispersion
 
     def eta(self, u: Array) -> Array:
         return self.fixed + self.values["group_sd"] * u[self.block.codes]
 
     def each(self, function: RowFunction, eta: Array) -> Any:
-        return over_rows(function, self.family, self.block.rows._replace(offset=eta), self.values)
+        def at_nodes(family: Likelihood, row: Rows, eta: Array, values: Values) -> Any:
+            return jax.vmap(lambda eta: function(family, row, eta, values))(eta.T)
+
+        return over_rows(at_nodes, self.family, self.block.rows._replace(offset=eta), self.values)
 
     def sums(self, terms: Array) -> Array:
-        terms = jnp.where(self.block.rows.active, terms, 0)
+        terms = jnp.where(self.block.rows.active[:, None], terms, 0)
         return jax.ops.segment_sum(terms, self.block.codes, len(self.block.slots))
 
     def held(self, u: Array) -> _Held:
         kernels, slopes, curvatures = _second_order(
             functools.partial(self.each, _kernel), self.eta(u)
         )
-        possible = kernels > _IMPOSSIBLE
+        possible = kernels > IMPOSSIBLE
         smooth = possible & jnp.isfinite(slopes + curvatures)
-        return _Held(~smooth, jnp.where(possible, kernels, _IMPOSSIBLE))
+        return _Held(~smooth, jnp.where(possible, kernels, IMPOSSIBLE))
 
     def __call__(self, u: Array, held: _Held) -> Array:
         kernels = self.each(_kernel, jnp.where(held.rows, self.block.harmless, self.eta(u)))
         return self.sums(self.weight * jnp.where(held.rows, held.kernels, kernels)) - u**2 / 2
+
+    def expanded(self, u: Array, held: _Held) -> Array:
+        """The same to second order in the predictors, whose derivatives are then far cheaper."""
+        eta = self.eta(u)
+        centre = jnp.where(held.rows, self.block.harmless, jax.lax.stop_gradient(eta))
+        kernels, slopes, curvatures = _second_order(functools.partial(self.each, _kernel), centre)
+        change = eta - jax.lax.stop_gradient(eta)
+        slopes, curvatures = (
+            jnp.where(held.rows, 0, d) for d in (slopes, jax.lax.stop_gradient(curvatures))
+        )
+        kernels = jnp.where(held.rows, held.kernels, kernels) + change * (
+            slopes - change * curvatures / 2
+        )
+        return self.sums(self.weight * kernels) - u**2 / 2
 
     def curvature(self, u: Array, held: _Held) -> Array:
         """As in lme4, it is the expected one for counts and proportions under any link."""
@@ -207,13 +163,13 @@ def _mean_terms(family: Likelihood, row: Rows, eta: Array, values: Values) -> tu
 
 
 @jax.jit
-def _modes(block: Block, family: Likelihood, params: Array) -> _Modes:
+def block_modes(block: Block, family: Likelihood, params: Array) -> _Modes:
     """Newton's method in every group at once. A group whose step does not help takes it shorter."""
     joint = _Joint(block, family, params)
 
     def running(state: Any) -> Array:
         count, (_, _, curvature, step) = state
-        return (count < _MOST_STEPS) & jnp.any(step**2 * curvature > 1e-18)
+        return (count == 0) | ((count < _MOST_STEPS) & jnp.any(step**2 * curvature > 1e-18))
 
     def advance(state: Any) -> Any:
         count, (u, best, curvature, step) = state
@@ -226,38 +182,46 @@ def _modes(block: Block, family: Likelihood, params: Array) -> _Modes:
         taken = jnp.where(better | (count == 0), moved, jnp.stack([u, best, curvature, step / 4]))
         return count + 1, taken
 
-    zeros = jnp.zeros(len(block.slots))
-    start = 0, jnp.zeros((4, len(zeros)))
-    _, (u, _, curvature, _) = jax.lax.while_loop(lambda s: (s[0] == 0) | running(s), advance, start)
+    start = 0, jnp.zeros((4, len(block.slots), 1))
+    _, (u, _, curvature, _) = jax.lax.while_loop(running, advance, start)
     return _Modes(u, curvature, joint.held(u))
 
 
 @jax.jit
-def _logliks(block: Block, family: Likelihood, params: Array, modes: _Modes, rule: Rule) -> Array:
+def block_logliks(
+    block: Block, family: Likelihood, params: Array, modes: _Modes, rule: Rule
+) -> Array:
     joint, u = _Joint(block, family, params), modes.u
     frozen = _Joint(block, family, jax.lax.stop_gradient(params))
     # Each step from the mode leaves it in place, and makes one more of its derivatives right.
     for _ in range(2):
         u += jax.jvp(lambda u: joint(u, modes.held), (u,), (jnp.ones_like(u),))[1] / modes.curvature
     scale = jax.lax.rsqrt(joint.curvature(u, modes.held))
-
-    def at_node(node: Array) -> Array:
-        at = u + scale * node
-        return joint(at, frozen.held(jax.lax.stop_gradient(at)))
-
-    terms = jax.vmap(at_node, out_axes=1)(rule.nodes) + rule.log_weights
-    return jax.nn.logsumexp(terms, axis=1) + jnp.log(scale) + joint.constants(u)
+    nodes = u + scale * rule.nodes
+    terms = joint.expanded(nodes, frozen.held(jax.lax.stop_gradient(nodes))) + rule.log_weights
+    return jax.nn.logsumexp(terms, axis=1) + (jnp.log(scale) + joint.constants(u))[:, 0]
 
 
 @jax.jit
-def _derivatives(
-    block: Block, family: Likelihood, params: Array, modes: _Modes, rule: Rule, along: Array
+def block_derivatives(
+    block: Block,
+    family: Likelihood,
+    params: Array,
+    modes: _Modes,
+    rule: Rule,
+    along: Array,
+    count: Array,
 ) -> tuple[Array, Array, Array]:
-    """The family is evaluated once. Each column of the Hessian then costs products and sums."""
+    """The log-likelihood, its score, and the information times the first `count` rows of `along`.
+
+    The family is evaluated once. Each product with the Hessian then costs only arithmetic.
+    """
 
     def loglik(params: Array) -> Array:
-        return jnp.sum(_logliks(block, family, params, modes, rule))
+        return jnp.sum(block_logliks(block, family, params, modes, rule))
 
     (value, score), change = jax.linearize(jax.value_and_grad(loglik), params)
-    hessian = jax.lax.map(lambda direction: change(direction)[1], along.T)
-    return value, score @ along, -hessian @ along
+    products = jax.lax.fori_loop(
+        0, count, lambda j, rows: rows.at[j].set(-change(rows[j])[1]), along
+    )
+    return value, score, products

@@ -1,23 +1,19 @@
 """Working correlations: each is fitted to residuals, and can take itself out of rows.
 
 As in R's geepack, the parameters minimise the sum, over all pairs of rows in a group, of
-`u_i u_j (r_i r_j - correlation_ij)^2`, where `r` are the standardised residuals and `u` the square
-roots of the weights. The methods take `u * r` as their residuals.
+`w_i w_j (r_i r_j - correlation_ij)^2`, where `w` are the weights and `r` are Pearson's residuals
+without them, scaled to a weighted mean square of 1. The methods take `w * r` as their residuals.
 """
 
 import abc
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 
-from jaxglm._arrays import Array
 from jaxglm._memory import require_memory
-from jaxglm.correlated._groups import Groups, Labelled, capacity
-from jaxglm.fitting import compiled
+from jaxglm.correlated._groups import Groups, Labelled
 from jaxglm.solver import Evaluation, Limits, maximise
 
 _MOST_SHOWN = 12
@@ -52,10 +48,10 @@ class Times(NamedTuple):
 
 
 class Working(abc.ABC):
-    """`times` and `roots`, the square roots of the weights, are for the rows of `groups`."""
+    """`times` and `weights` are for the rows of `groups`."""
 
-    def __init__(self, groups: Groups, times: Times, roots: np.ndarray) -> None:
-        self.groups, self.times, self.roots = groups, times, roots
+    def __init__(self, groups: Groups, times: Times, weights: np.ndarray) -> None:
+        self.groups, self.times, self.weights = groups, times, weights
 
     @abc.abstractmethod
     def fit(self, residuals: np.ndarray) -> Any:
@@ -95,10 +91,10 @@ class Independence(Working):
 
 class Exchangeable(Working):
     def fit(self, residuals: np.ndarray) -> float:
-        products, weights = (
-            np.sum(self.groups.sums(a) ** 2) - a @ a for a in (residuals, self.roots)
+        products, pairs = (
+            np.sum(self.groups.sums(a) ** 2) - a @ a for a in (residuals, self.weights)
         )
-        return products / weights
+        return products / pairs
 
     def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
         """The eigenvalues are `along` for a group's mean, and `across` for the rest."""
@@ -117,46 +113,64 @@ class Autoregressive(Working):
     A step is the least gap if all others are multiples of it, and else the median gap.
     """
 
-    def __init__(self, groups: Groups, times: Times, roots: np.ndarray) -> None:
-        super().__init__(groups, times, roots)
+    def __init__(self, groups: Groups, times: Times, weights: np.ndarray) -> None:
+        super().__init__(groups, times, weights)
         self._require_distinct_times()
         numbers, unit = times.as_numbers()
-        self.follows = groups.ranks > 0
-        gaps = np.diff(numbers[times.codes], prepend=0)[self.follows]
+        follows = groups.ranks > 0
+        gaps = np.diff(numbers[times.codes], prepend=0)[follows]
         whole = np.round(gaps / gaps.min())
-        self.regular = np.allclose(gaps / gaps.min(), whole, rtol=0, atol=1e-6)
-        step = gaps.min() if self.regular else np.median(gaps)
-        self.step, self.gaps = f"{step:.4g}{unit}", whole if self.regular else gaps / step
+        regular = np.allclose(gaps / gaps.min(), whole, rtol=0, atol=1e-6)
+        step = gaps.min() if regular else np.median(gaps)
+        gaps = whole if regular else gaps / step
+        self.step, self.usual_gap = f"{step:.4g}{unit}", np.median(gaps)
         # Powers are dear, so each distinct gap is raised once. Code -1 begins a group.
-        codes, distinct = pd.factorize(self.gaps)
-        self.distinct = np.resize(distinct, capacity(len(distinct)))
-        self.codes = np.full(capacity(len(roots)), -1, np.int32)
-        self.codes[np.flatnonzero(self.follows)] = codes
+        self.codes = np.full(len(weights), -1)
+        self.codes[follows], self.gaps = pd.factorize(gaps)
+        # Only whole gaps allow a negative value, whose sign shows in the rows one step apart.
+        self.follows, self.signed = follows[1:], self._by_row(regular & (self.gaps == 1))[1:] > 0
 
     def fit(self, residuals: np.ndarray) -> float:
-        both = np.zeros((len(self.codes), 2))
-        both[: len(residuals)] = np.column_stack([residuals, self.roots])
-        products, weights = (both[1:] * both[:-1])[self.codes[1:] >= 0].T
-        total = weights.sum()
+        products, pairs = (a[1:] * a[:-1] for a in (residuals, self.weights))
+        total, one = pairs @ self.follows, np.ones(1)
 
         def evaluate(parameter: np.ndarray) -> Evaluation:
-            merit, slope, curvature = (
-                _agreement(parameter[0], self.distinct, self.codes, both) / total
-            )
-            one = np.ones(1)
+            """The part of minus half the sum of squares that depends on the parameter."""
+            cross = self._over_pairs(residuals, parameter[0], self.gaps)
+            squares = self._over_pairs(self.weights, parameter[0], 2 * self.gaps)
+            merit, slope, curvature = (cross - squares / 2) / total
             return Evaluation(merit, slope * one, -curvature * np.eye(1), one, one[0], one[0])
 
-        sign = -1 if self.regular and products[self.gaps == 1].sum() < 0 else 1
-        start = sign * np.clip(abs(products.sum()) / total, 0.01, 0.99) ** (
-            1 / np.median(self.gaps)
-        )
+        start = np.clip(abs(products @ self.follows) / total, 0.01, 0.99) ** (1 / self.usual_gap)
+        start *= -1 if products @ self.signed < 0 else 1
         # With fractional powers a negative value is NaN, and the search ends against zero.
-        found = maximise(evaluate, np.array([start]), Limits(1e-7, 40, 40, np.inf))
-        return found.params[0]
+        return maximise(evaluate, start * one, Limits(1e-5, 40, 40, np.inf)).params[0]
+
+    def _over_pairs(self, a: np.ndarray, base: float, gaps: np.ndarray) -> np.ndarray:
+        """The sum over all pairs of `a_i a_j base^lag`, and two of its derivatives in `base`.
+
+        The earlier rows reach each row as one decaying total, `t_j = a_j + base^gap_j t_(j-1)`.
+        That and its derivatives are bidiagonal systems, so the cost is linear in a group's size.
+        """
+        factors = 1, gaps, gaps * (gaps - 1)
+        decay, slope, bend = (self._by_row(f * base ** (gaps - k)) for k, f in enumerate(factors))
+        band = np.empty((2, len(a)), order="F")
+        band[1] = -np.roll(decay, -1)
+
+        def totals(news: np.ndarray) -> np.ndarray:
+            return linalg.lapack.dtbtrs(band, news, uplo="L", diag="U")[0]
+
+        value = totals(a)
+        first = totals(slope * np.roll(value, 1))
+        second = totals(bend * np.roll(value, 1) + 2 * slope * np.roll(first, 1))
+        return np.array([a @ (value - a), a @ first, a @ second])
+
+    def _by_row(self, by_gap: np.ndarray) -> np.ndarray:
+        return np.append(by_gap, 0.0)[self.codes]
 
     def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
         """What is new in each row, given the one before."""
-        carried = np.append(parameters**self.distinct, 0)[self.codes[: len(rows)], None]
+        carried = self._by_row(parameters**self.gaps)[:, None]
         white = np.roll(rows, 1, axis=0)
         white *= -carried
         white += rows
@@ -167,38 +181,12 @@ class Autoregressive(Working):
         return [f"Working correlation {parameters:.4g} between rows {self.step} apart in time"]
 
 
-@compiled
-def _agreement(parameter: Array, gaps: Array, codes: Array, both: Array) -> Array:
-    """The part of minus half the sum of squares that moves, and two of its derivatives.
-
-    A sum over all pairs of `a_i a_j c^(t_j - t_i)` takes one pass: the earlier rows reach each row
-    as one decaying total.
-    """
-
-    def merit(parameter: Array) -> Array:
-        decays = (parameter**gaps)[:, None] ** jnp.array([1, 2])
-
-        def add_row(state: tuple[Array, Array], row: tuple[Array, Array]) -> Any:
-            (earlier, total), (code, values) = state, row
-            earlier = jnp.where(code < 0, 0, decays[code] * earlier)
-            return (earlier + values, total + earlier * values), None
-
-        (_, total), _ = jax.lax.scan(add_row, (jnp.zeros(2), jnp.zeros(2)), (codes, both))
-        return total[0] - total[1] / 2
-
-    one = (jnp.ones_like(parameter),)
-    (value, slope), (_, curvature) = jax.jvp(
-        lambda at: jax.jvp(merit, (at,), one), (parameter,), one
-    )
-    return jnp.stack([value, slope, curvature])
-
-
 class Unstructured(Working):
     """A correlation for each pair of times; NaN for a pair that no group has."""
 
-    def __init__(self, groups: Groups, times: Times, roots: np.ndarray) -> None:
+    def __init__(self, groups: Groups, times: Times, weights: np.ndarray) -> None:
         used, codes = np.unique(times.codes, return_inverse=True)
-        super().__init__(groups, Times(codes, times.labels[used]), roots)
+        super().__init__(groups, Times(codes, times.labels[used]), weights)
         self._require_distinct_times()
         if len(used) > len(groups):
             raise ValueError(
@@ -207,7 +195,7 @@ class Unstructured(Working):
             )
         what = f"The correlations of {len(used):,} times"
         require_memory(32 * (len(used) ** 2 + int(groups.sizes @ groups.sizes)), what, "Use 'ar1'.")
-        self.weights = self._products(roots)
+        self.pairs = self._products(weights)
         # Groups of one size are stacked, and those with the same times share a factorisation.
         self.stacks = []
         for size in np.unique(groups.sizes):
@@ -223,7 +211,7 @@ class Unstructured(Working):
         return (table.T @ table).toarray()
 
     def fit(self, residuals: np.ndarray) -> np.ndarray:
-        matrix = self._products(residuals) / self.weights
+        matrix = self._products(residuals) / self.pairs
         np.fill_diagonal(matrix, 1)
         return matrix
 
