@@ -6,6 +6,7 @@ only when it has grown stale. Whatever that leaves unsettled gets the exact step
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,20 +17,19 @@ import numpy as np
 from jaxglm._arrays import Array
 from jaxglm.fitting import _terms
 from jaxglm.fitting._inputs import Inputs, problem_of
-from jaxglm.fitting._lasso import solve_lasso_nearby, solve_lasso_thoroughly
-from jaxglm.fitting._objective import limits, penalised_score
+from jaxglm.fitting._lasso import solve_lasso_by, solve_lasso_thoroughly
+from jaxglm.fitting._objective import evaluation, limits, penalised_score
 from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Model, Problem, Rows
-from jaxglm.fitting._quick import evaluator
 from jaxglm.fitting._solution import Notes
 from jaxglm.fitting._solve import with_totals
 from jaxglm.fitting._start import start
 from jaxglm.fitting._status import Status
-from jaxglm.fitting._sums import Block, Point, score_sum, total_sums
+from jaxglm.fitting._sums import Block, Point, Sums, observed_sums, score_sum, total_sums
 from jaxglm.fitting._sweep import Sweep
 from jaxglm.fitting._terms import Totals
 from jaxglm.fitting._working_set import WorkingSet
-from jaxglm.solver import Optimum, Pursuit, proximal_step
+from jaxglm.solver import Evaluation, Optimum, Pursuit, proximal_step
 
 _GROUP = 8
 _STALE_AFTER = 4
@@ -56,6 +56,11 @@ def solve_screened(rows: Rows, problem: Problem, place: Place) -> tuple[Sweep, O
     narrow = optimum._replace(params=optimum.params[chosen.positions])
     found = with_totals(chosen.sweep, chosen.problem(1), narrow)
     return chosen.sweep, found._replace(params=np.nan_to_num(optimum.params))
+
+
+class _Seen(NamedTuple):
+    params: Array
+    sums: Sums
 
 
 class _Quadratic(NamedTuple):
@@ -85,10 +90,11 @@ class Continuation:
             params = np.append(np.nan_to_num(given), params[chosen.model.layout.coef_count :])
             self.last = self.last._replace(params=problem.model.uncentred(params, back=True))
         self._near: _Quadratic | None = None
+        self._seen: _Seen | None = None
         self.restart(self.last)
 
     def restart(self, optimum: Optimum) -> None:
-        self.last, self._near = optimum, None
+        self.last, self._near, self._seen = optimum, None, None
         self._include(optimum.params != 0)
 
     def vanishing_strength(self) -> float:
@@ -117,6 +123,7 @@ class Continuation:
     def solve(self, strength: float, found: Optimum | None = None) -> Optimum:
         """The optimum among all columns. What was `found` among the chosen ones may be it."""
         chosen, previous, rounds = self.chosen, self.last, 0
+        self._seen = None if found else self._seen
         while True:
             found = found or self._exactly(self.chosen.problem(strength), previous)
             if found.notes.status >= Status.NOT_CONVERGED:
@@ -142,28 +149,36 @@ class Continuation:
 
     def _choose(self, claims: Array, grow: bool = False) -> None:
         self.chosen.choose(claims, grow)
-        self._near = None
+        self._near = self._seen = None
 
     def _include(self, wanted: Array) -> None:
         if self.chosen.leaves_out(wanted):
             self._choose(np.where(wanted | (self.chosen.lasso == 0), np.inf, 0))
 
+    def _evaluate(self, problem: Problem, params: Array) -> Evaluation:
+        """The sums do not depend on the strength, so the last ones begin the next fit."""
+        if self._seen is None or not np.array_equal(self._seen.params, params):
+            sums = self.chosen.sweep.add(observed_sums, problem.model, Point(params))
+            self._seen = _Seen(params, sums)
+        return evaluation(self._seen.sums, problem, Point(params))
+
+    def _origin(self, previous: Optimum) -> Array:
+        return previous.params[self.chosen.positions] if self._seen is None else self._seen.params
+
     def _exactly(self, problem: Problem, previous: Optimum) -> Optimum:
-        sweep = self.chosen.sweep
-        first = self._start._replace(params=previous.params[self.chosen.positions])
-        found = solve_lasso_nearby(sweep, problem, first)
+        first, self._near = self._start._replace(params=self._origin(previous)), None
+        found = solve_lasso_by(functools.partial(self._evaluate, problem), problem, first)
         if found.notes.status != Status.CONVERGED:
-            found = solve_lasso_thoroughly(sweep, problem, first, found)
-        self._near = None
+            self._seen = None
+            found = solve_lasso_thoroughly(self.chosen.sweep, problem, first, found)
         return self.chosen.widened(found)
 
     def _steered(self, strengths: Array) -> list[Optimum | None]:
         """Each optimum among the chosen columns, or None where steering did not reach it."""
         sweep, notes = self.chosen.sweep, self.last.notes
-        regular = notes.status == Status.CONVERGED and not notes.aliased.any()
-        if not regular or sweep.rows < 4 * self.chosen.positions.size:
+        if notes.status != Status.CONVERGED or notes.aliased.any():
             return [None] * len(strengths)
-        near = self._near or self._quadratic(self.last.params[self.chosen.positions])
+        near = self._near or self._quadratic(self._origin(self.last))
         problems = [self.chosen.problem(strength) for strength in strengths]
         pursuits, target = (
             list(_predicted(near, problems)),
@@ -177,7 +192,7 @@ class Continuation:
                 pursuits[k] = pursuits[k].after(score, problems[k].lasso)
 
         last, ridge = pursuits[-1], problems[-1].penalty
-        self._near = None
+        self._near = self._seen = None
         if last.steps <= _STALE_AFTER and not last.slow:
             score, information = last.score + ridge @ last.params, last.information - ridge
             self._near = _Quadratic(last.params, score, information, near.dispersion)
@@ -189,7 +204,7 @@ class Continuation:
         return [reached(pursuit) if pursuit.decrement <= target else None for pursuit in pursuits]
 
     def _quadratic(self, params: Array) -> _Quadratic:
-        found = evaluator(self.chosen.sweep, self.chosen.problem(0))(params)
+        found = self._evaluate(self.chosen.problem(0), params)
         return _Quadratic(params, found.score, found.information, found.dispersion)
 
 

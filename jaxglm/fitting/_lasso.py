@@ -1,5 +1,7 @@
 """The route for a penalty on absolute values."""
 
+from collections.abc import Callable
+
 from jaxglm._arrays import Array, namespace
 from jaxglm.fitting._objective import evaluation, limits, penalised_score
 from jaxglm.fitting._problem import Problem
@@ -36,7 +38,7 @@ def at_zero(problem: Problem, params: Array) -> Array:
 def solve_lasso(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
     if (stride := sample_stride(sweep, problem)) > 1:
         start = start._replace(params=_steered(sweep, problem, start.params, stride))
-    return solve_lasso_nearby(sweep, problem, start)
+    return solve_lasso_by(evaluator(sweep, problem), problem, start)
 
 
 def _steered(sweep: Sweep, problem: Problem, params: Array, stride: int) -> Array:
@@ -56,10 +58,11 @@ def _steered(sweep: Sweep, problem: Problem, params: Array, stride: int) -> Arra
     return select(pursuit.steps > 1, pursuit.trial, params)
 
 
-def solve_lasso_nearby(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
-    """By exact steps on all rows."""
+def solve_lasso_by(
+    evaluate: Callable[[Array], Evaluation], problem: Problem, start: Start
+) -> Optimum:
     xp, bounds = namespace(start), limits(problem)._replace(lasso=problem.lasso)
-    found = maximise(evaluator(sweep, problem), start.params, bounds)
+    found = maximise(evaluate, start.params, bounds)
     information, active = found.point.information, ~at_zero(problem, found.params)
     inverse = solve_among(damped(information), identity_like(information), active)
     inflation = xp.where(problem.lasso == 0, xp.diag(inverse) * found.point.reference, 1)
