@@ -4,6 +4,7 @@ Under JAX their products are gathers and scatters. On NumPy arrays they are SciP
 """
 
 import abc
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +19,10 @@ _TILE = 4096
 
 
 class Entries(NamedTuple):
-    """Entries that lie outside the matrix do not count. `rows` is None if there is one for each."""
+    """`rows` is None if there is one entry for each.
+
+    One that does not count has the value zero, or a spare column: skipping it would cost a branch.
+    """
 
     rows: Array | None
     columns: Array
@@ -30,9 +34,6 @@ class Entries(NamedTuple):
     def from_columns(self, per_column: Array) -> Array:
         return self._scaled(_gather(per_column, self.columns))
 
-    def add_to_rows(self, total: Array, terms: Array) -> Array:
-        return total + terms if self.rows is None else _scatter(total, self.rows, terms)
-
     def _scaled(self, array: Array) -> Array:
         return array * jnp.expand_dims(self.values, range(1, array.ndim))
 
@@ -41,11 +42,15 @@ Fold = Callable[[Array, Entries], Array]
 
 
 def _gather(array: Array, index: Array) -> Array:
-    return array.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _scatter(array: Array, index: Array, terms: Array) -> Array:
-    return array.at[index].add(terms, mode="drop", wrap_negative_indices=False)
+    return array.at[index].add(terms, mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _with_spare(array: Array) -> Array:
+    return jnp.pad(array, [(0, 1)] + [(0, 0)] * (array.ndim - 1))
 
 
 class SparsePanel(Node, abc.ABC):
@@ -74,7 +79,7 @@ class SparsePanel(Node, abc.ABC):
 
     @abc.abstractmethod
     def _fold_pairs(self, other: Self, add: Fold, total: Array) -> Array:
-        """Over the products of two entries in a row, whose column is `own * other.width + other's`.
+        """Over products of two entries in a row, in column `own * (other.width + 1) + other's`.
 
         With itself, each pair of different entries comes once.
         """
@@ -86,24 +91,22 @@ class SparsePanel(Node, abc.ABC):
         if namespace(self, coef) is np:
             return self.to_scipy() @ coef
         coef = jnp.asarray(coef)
-        zeros = jnp.zeros((self.shape[0], *coef.shape[1:]), coef.dtype)
-        return self._fold(lambda total, e: e.add_to_rows(total, e.from_columns(coef)), zeros)
+        coef = _with_spare(coef)
+        return self._by_row(self._fold, lambda e: e.from_columns(coef), coef)
 
     def __rmatmul__(self, weights: Array) -> Array:
         if namespace(self, weights) is np:
             return weights @ self.to_scipy()
         by_row = jnp.asarray(weights).T
-        zeros = jnp.zeros((self.width, *by_row.shape[1:]), by_row.dtype)
-        return self._fold(lambda total, e: _scatter(total, e.columns, e.from_rows(by_row)), zeros).T
+        return _by_column(self._fold, lambda e: e.from_rows(by_row), by_row, self.width)[:-1].T
 
     def squares(self, weights: Array) -> Array:
         if namespace(self, weights) is np:
             return weights @ self.to_scipy().power(2)
-
-        def add(total: Array, e: Entries) -> Array:
-            return _scatter(total, e.columns, e.from_rows(weights) * e.values)
-
-        return self._fold(add, jnp.zeros(self.width, weights.dtype))
+        squared = _by_column(
+            self._fold, lambda e: e.from_rows(weights) * e.values, weights, self.width
+        )
+        return squared[:-1]
 
     def written_out(self, dtype: np.dtype) -> Array:
         if namespace(self) is np:
@@ -113,28 +116,36 @@ class SparsePanel(Node, abc.ABC):
             rows = jnp.arange(self.shape[0]) if e.rows is None else e.rows
             return _scatter(total, (rows, e.columns), e.values)
 
-        return self._fold(add, jnp.zeros(self.shape, dtype))
+        return self._fold(add, jnp.zeros((self.shape[0], self.width + 1), dtype))[:, :-1]
 
     def gram(self, weights: Array, other: Self) -> Array:
-        def add(total: Array, e: Entries) -> Array:
-            return _scatter(total, e.columns, e.from_rows(weights))
-
-        zeros = jnp.zeros(self.width * other.width, weights.dtype)
-        table = self._fold_pairs(other, add, zeros).reshape(self.width, other.width)
+        shape, pairs = (self.width + 1, other.width + 1), functools.partial(self._fold_pairs, other)
+        cells = _by_column(pairs, lambda e: e.from_rows(weights), weights, shape[0] * shape[1] - 1)
+        table = cells.reshape(shape)[:-1, :-1]
         return table + table.T + jnp.diag(self.squares(weights)) if other is self else table
 
     def quadratic(self, matrix: Array, other: Self) -> Array:
         """The diagonal of `self matrix other'`."""
-        flat = (matrix + matrix.T if other is self else matrix).ravel()
-        zeros = jnp.zeros(self.shape[0], matrix.dtype)
-        found = self._fold_pairs(other, lambda t, e: e.add_to_rows(t, e.from_columns(flat)), zeros)
+        flat = jnp.pad(matrix + matrix.T if other is self else matrix, (0, 1)).ravel()
+        pairs = functools.partial(self._fold_pairs, other)
+        found = self._by_row(pairs, lambda e: e.from_columns(flat), flat)
         return found + self.squared_times(jnp.diag(matrix)) if other is self else found
 
     def squared_times(self, coef: Array) -> Array:
-        def add(total: Array, e: Entries) -> Array:
-            return e.add_to_rows(total, e.from_columns(coef) * e.values)
+        coef = _with_spare(coef)
+        return self._by_row(self._fold, lambda e: e.from_columns(coef) * e.values, coef)
 
-        return self._fold(add, jnp.zeros(self.shape[0], coef.dtype))
+    def _by_row(self, fold: Any, terms: Callable[[Entries], Array], like: Array) -> Array:
+        def add(total: Array, e: Entries) -> Array:
+            return total + terms(e) if e.rows is None else _scatter(total, e.rows, terms(e))
+
+        return fold(add, jnp.zeros((self.shape[0], *like.shape[1:]), like.dtype))
+
+
+def _by_column(fold: Any, terms: Callable[[Entries], Array], like: Array, width: int) -> Array:
+    """With the spare column."""
+    zeros = jnp.zeros((width + 1, *like.shape[1:]), like.dtype)
+    return fold(lambda total, e: _scatter(total, e.columns, terms(e)), zeros)
 
 
 class Coded(SparsePanel):
@@ -184,8 +195,7 @@ class Coded(SparsePanel):
     def _fold_pairs(self, other: Self, add: Fold, total: Array) -> Array:
         for k, a in enumerate(self._slots()):
             for b in other._slots()[k + 1 if other is self else 0 :]:
-                cells = a.columns * other.width + b.columns
-                cells = jnp.where(b.columns < other.width, cells, self.width * other.width)
+                cells = a.columns * (other.width + 1) + b.columns
                 total = add(total, Entries(None, cells, a.values * b.values))
         return total
 
@@ -243,10 +253,9 @@ class Compressed(SparsePanel):
         return sparse.csr_array(parts, self.shape, copy=False)
 
     def finite(self) -> tuple[Self, Array]:
-        def add(total: Array, e: Entries) -> Array:
-            return e.add_to_rows(total, jax.lax.stop_gradient(0 * e.values))
-
-        spoilt = self._fold(add, jnp.zeros(self.height, self.values.dtype))
+        spoilt = self._by_row(
+            self._fold, lambda e: jax.lax.stop_gradient(0 * e.values), self.values
+        )
         return self.replace(guarded=True), spoilt == 0
 
     def _tile(self, at: Array, end: Array) -> Entries:
@@ -256,7 +265,7 @@ class Compressed(SparsePanel):
         )
         live = at + jnp.arange(_TILE, dtype=at.dtype) < end
         counted = live & jnp.isfinite(values) if self.guarded else live
-        rows = jnp.where(live, owners - self.first, self.height)
+        rows = jnp.where(live, owners - self.first, 0)
         return Entries(rows, columns, jnp.where(counted, values, 0))
 
     def _over_tiles(self, add: Callable[[Array, Array, Array], Array], total: Array) -> Array:
@@ -275,12 +284,14 @@ class Compressed(SparsePanel):
         def add_tile(total: Array, at: Array, end: Array) -> Array:
             a, places = self._tile(at, end), jnp.arange(_TILE, dtype=at.dtype)
             row_ends = jnp.asarray(self.starts).at[self.first + a.rows + 1].get(mode="clip")
-            reach = jnp.where(a.rows < self.height, row_ends - (at + places), 0)
+            reach = jnp.where(at + places < end, row_ends - (at + places), 0)
 
             def add_shifted(shift: Array, total: Array) -> Array:
                 b, paired = self._tile(jnp.int32(at + shift), end), shift < reach
                 # The rest add zero to cells that stay in cache, which is quicker than a branch.
-                cells = jnp.where(paired, a.columns * self.width + b.columns, places % self.width)
+                cells = jnp.where(
+                    paired, a.columns * (self.width + 1) + b.columns, places % self.width
+                )
                 return add(total, Entries(a.rows, cells, jnp.where(paired, a.values * b.values, 0)))
 
             longest = jnp.max(reach) if self.longest is None else self.longest

@@ -24,14 +24,14 @@ class Window(Node):
     def __init__(
         self, array: np.ndarray, rows: slice, reach: int, capacity: int, dtype: np.dtype
     ) -> None:
-        """Hold `array[rows]`, then zeros up to `reach` rows, in room for `capacity`."""
+        """Hold `array[rows]`, then other rows or zeros up to `reach`, in room for `capacity`."""
         self.row_shape = array.shape[1:]
         width = math.prod(self.row_shape)
         size, first = capacity * width + MARGIN, rows.start * width
-        if is_shareable(array, dtype) and reach == rows.stop - rows.start:
+        if is_shareable(array, dtype):
             begin = min(first, array.size - size)
             begin -= (array.ctypes.data // dtype.itemsize + begin) % (_ALIGNMENT // dtype.itemsize)
-            if begin >= 0 and rows.stop * width <= begin + size:
+            if begin >= 0 and first + reach * width <= begin + size:
                 self.flat, self.skip = array.reshape(-1)[begin:][:size], np.int32(first - begin)
                 return
         self.flat, self.skip = _aligned(size, dtype), np.int32(0)

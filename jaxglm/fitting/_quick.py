@@ -1,6 +1,7 @@
 """The route that settles a well-behaved fit, and recognises any other as not its own."""
 
 from collections.abc import Callable
+from typing import Any
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.fitting._objective import evaluation, limits, penalised_score
@@ -26,15 +27,15 @@ def solve_quickly(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
         params, iterations = scored.params, scored.iterations
     elif problem.choices.scan:
         null = evaluator(sweep, problem, null_sums)(params)
-        params, tol = _steer(sweep, problem, params, null, xp.isfinite(null.merit), params)
+        params, tol = steer(sweep, problem, Point(params), null, xp.isfinite(null.merit), params)
         iterations = xp.int32(1)
     elif (stride := sample_stride(sweep, problem)) > 1:
         # A sample's own error is sqrt(stride) standard errors in each parameter.
         rough = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
         evaluate = evaluator(sweep, problem, observed_sums, stride)
         sample = maximise(evaluate, params, bounds._replace(tol=rough, iterations=xp.int32(12)))
-        evaluated = sample.params - sample.direction
-        params, tol = _steer(sweep, problem, evaluated, sample.point, sample.converged, params)
+        evaluated = Point(sample.params - sample.direction)
+        params, tol = steer(sweep, problem, evaluated, sample.point, sample.converged, params)
         iterations = xp.where(sample.converged, sample.iterations, 0).astype(xp.int32)
 
     remaining = bounds._replace(tol=tol, iterations=bounds.iterations - iterations)
@@ -60,23 +61,30 @@ def evaluator(
     return evaluate
 
 
-def _steer(
-    sweep: Sweep, problem: Problem, params: Array, near: Evaluation, wanted: Array, otherwise: Array
+def steer(
+    sweep: Sweep,
+    problem: Problem,
+    at: Point,
+    near: Evaluation,
+    wanted: Array,
+    otherwise: Array,
+    inverse: Any = None,
 ) -> tuple[Array, Array]:
-    """Approach the maximum by the score alone, given a cheap evaluation at nearby `params`.
+    """Approach the maximum by the score alone, given a cheap evaluation `at` a point nearby.
 
     Newton's method usually lands far inside its tolerance, and steering only just. The one exact
     step that follows still takes the estimate all the way, so that step may be longer.
     """
 
     def score(params: Array) -> Array:
-        score = sweep.add(score_sum, problem.model, Point(params), light=True)
+        score = sweep.add(score_sum, problem.model, at._replace(params=params), light=True)
         return penalised_score(score, problem, params)
 
     tol = limits(problem).tol
     wider = namespace(tol).minimum(30 * tol, 1e-3)
-    inverse, target = invert(near.information), wider**2 * near.dispersion
+    inverse = invert(near.information) if inverse is None else inverse
+    target = wider**2 * near.dispersion
     if problem.choices.scan:  # aim well beyond, since one member short of it costs all a sweep
         target /= 100
-    steered, helped = approach(score, params + inverse @ near.score, inverse, target, wanted)
+    steered, helped = approach(score, at.params + inverse @ near.score, inverse, target, wanted)
     return select(helped, (steered, wider), (otherwise, tol))

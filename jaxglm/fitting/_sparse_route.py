@@ -9,6 +9,7 @@ curvature is then held. Whatever this cannot settle is left to the thorough rout
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,6 +17,7 @@ from jaxglm._arrays import Array
 from jaxglm.fitting import _sums, _terms
 from jaxglm.fitting._objective import evaluation, limits
 from jaxglm.fitting._problem import Model, Problem, Rows
+from jaxglm.fitting._quick import steer
 from jaxglm.fitting._solution import Notes
 from jaxglm.fitting._start import Start
 from jaxglm.fitting._status import Cause, Status
@@ -43,32 +45,53 @@ class _Search:
         self.sweep, self.problem, self.params = sweep, problem, params
         self.aliased = self.held = np.zeros(params.size, bool)
         self.direction, self.flat = np.zeros_like(params), None
-        self.iterations, self.surveyed = 0, False
+        self.iterations = 0
         inflation = min(_MOST_INFLATION, 0.01 / limits(problem).tol ** 2)
         self.limits = limits(problem)._replace(inflation=inflation)
         self.point = self._evaluate(params)
 
     def run(self) -> bool:
         """Newton's method, with a look for the cause whenever it is stuck or slow."""
-        state, next_look = self._restart(), 2
+        state, next_look, may_steer = self._restart(), 4, True
+        if state.stuck and np.isfinite(self.point.merit) and self._alias():
+            state = self._restart()
+        if not state.stuck and self._leap_by_columns(state.direction):
+            state = self._restart()
+        if not (state.stuck or state.converged) and (self.iterations or self._is_dear()):
+            state, may_steer = self._steered(state), False
         for _ in range(2 * self.problem.max_iter):
             if state.converged or self.iterations >= self.problem.max_iter:
                 break
             before = state
             if not state.stuck:
                 state = self._step(state)
-            slow = state.iterations > before.iterations and state.decrement > before.decrement / 8
-            if state.converged or not (state.stuck or (slow and self.iterations >= next_look)):
-                continue
-            next_look = self.iterations + 1 + self.iterations // 3
-            if not np.isfinite(self.point.merit):
-                break
-            if (state.stuck and self._alias()) or self._leap(before.direction):
-                state = self._restart()
-            elif state.stuck:
-                break
+            moved = state.iterations > before.iterations and not state.converged
+            slow = moved and state.decrement > before.decrement / 8
+            if state.stuck or (slow and self.iterations >= next_look):
+                next_look = self.iterations + 1 + self.iterations // 3
+                if np.isfinite(self.point.merit) and self._leap_by_rows(before.direction):
+                    state = self._restart()
+                elif state.stuck:
+                    break
+            elif moved and may_steer and not slow:
+                state, may_steer = self._steered(state), False
         self.params = state.trial if state.converged else self.params
         return bool(state.converged) and self._is_settled()
+
+    def _is_dear(self) -> bool:
+        """Whether the information costs dozens of scores."""
+        return self.params.size > 1000 and not self.problem.choices.eliminating
+
+    def _steered(self, state: State) -> State:
+        at, inverse = Point(self.params, guarded=True), self.point.information.inverse(self.held)
+        params, tol = steer(self.sweep, self.problem, at, self.point, np.True_, None, inverse)
+        if params is None:
+            return state
+        there = self._evaluate(params)
+        if not there.merit >= self.point.merit:
+            return state
+        self.params, self.point, self.limits = params, there, self.limits._replace(tol=tol)
+        return self._restart()
 
     def _restart(self) -> State:
         return step(init(self.params, ()), self._holding(self.point), self.limits)
@@ -113,9 +136,6 @@ class _Search:
 
     def _alias(self) -> bool:
         """Whether aliased columns were found, which are then held at zero."""
-        if self.surveyed or self.flat is not None:
-            return False
-        self.surveyed = True
         null = self._null_space_without(np.zeros_like(self.params))
         # The Gram matrix only suggests a dependence. The rows themselves must show it.
         probe = null.through(_generic(self.params.size))
@@ -126,13 +146,23 @@ class _Search:
         self.aliased = self.held = null.dependent
         return True
 
-    def _leap(self, move: Array) -> bool:
-        """Whether a leap along the separating part of `move` was taken."""
-        escape = self._null_space_without(move).through(move)
+    def _leap_by_columns(self, move: Array) -> bool:
+        """The common case, which needs no matrix: columns that separate each by itself."""
+        score, most = self._add(_pulls, Point(self.params, guarded=True), light=True)
+        sides = np.sign(score) * (np.abs(score) >= (1 - 1e-12) * most)
+        if (penalty := self.problem.penalty) is not None:
+            sides *= penalty.diagonal() == 0
+        return self._leap(sides * np.abs(move) * self.problem.model.layout.is_coef, move)
+
+    def _leap_by_rows(self, move: Array) -> bool:
+        return self._leap(self._null_space_without(move).through(move))
+
+    def _leap(self, escape: Array, ordinary: Array = 0) -> bool:
+        """Take it, with any `ordinary` step, if it loses nothing and leaves something flat."""
         if not np.any(np.abs(escape) > 0):
             return False
         direction = escape + 3 * self.direction  # what has left must not come back
-        params = self.params + _LEAP * direction
+        params = self.params + ordinary + _LEAP * direction
         there = self._evaluate(params)
         if not there.merit >= self.point.merit - 1e-12 * abs(self.point.merit):
             return False
@@ -142,7 +172,7 @@ class _Search:
         if np.sum(flat.dependent | self.aliased) <= np.sum(self.held):
             return False
         self.params, self.point, self.direction, self.flat = params, there, direction, flat
-        self.held = self.aliased | flat.dependent
+        self.held, self.iterations = self.aliased | flat.dependent, self.iterations + 1
         return True
 
     def _is_settled(self) -> bool:
@@ -216,14 +246,27 @@ def _moves(rows: Rows, model: Model, point: Point) -> tuple[Array, Array, Array]
     return pull, jnp.sum(block.weight * moves**2), squares @ point.params[:count] ** 2
 
 
+def _gains(block: Block, moves: Array) -> Array:
+    """Whether each row would gain from a leap along its `moves`."""
+    far = block.each._replace(eta=tuple(jnp.stack(block.each.eta) + _LEAP * moves))
+    return _terms.kernels(block.shared, far) >= _terms.kernels(block.shared, block.each)
+
+
+def _pulls(rows: Rows, model: Model, point: Point) -> tuple[Array, Array]:
+    """The score of the rows that would pull for ever, and the sum of all its terms' sizes."""
+    block = Block(rows, model, point)
+    scores = block.terms(_terms.first_order)
+    lasting = block.vector(scores._replace(eta=scores.eta * _gains(block, jnp.sign(scores.eta))))
+    block.designs = tuple(design.with_values(jnp.abs) for design in block.designs)
+    return lasting, block.vector(jax.tree.map(jnp.abs, scores))
+
+
 def _remaining(block: Block, move: Array, direction: Array) -> Curvatures:
     moves = _along(block, move)
     moves = jnp.where(jnp.abs(moves) > _LEAST_MOVE, moves, 0)
-    far = block.each._replace(eta=tuple(jnp.stack(block.each.eta) + _LEAP * moves))
-    gains = _terms.kernels(block.shared, far) >= _terms.kernels(block.shared, block.each)
-    gone = ((moves != 0) & gains) | (jnp.abs(_along(block, direction)) > _LEAST_MOVE / 2)
+    left = jnp.abs(_along(block, direction)) > _LEAST_MOVE / 2
     unit = _terms.unit_curvatures(block.shared, block.each, block.weight)
-    return unit._replace(eta=unit.eta * ~gone)
+    return unit._replace(eta=unit.eta * ~(left | ((moves != 0) & _gains(block, moves))))
 
 
 def _remaining_matrix(rows: Rows, model: Model, point: Point, move: Array, gone: Array) -> Array:

@@ -22,7 +22,8 @@ Sum = TypeVar("Sum")
 _CPU_BLOCK = 2**14
 _GPU_BLOCK = 2**26
 _SMALL = 2**19
-_SPARSE_BLOCK = 2**11
+_SPARSE_BLOCK = 2**12
+_SPARSE_CHUNK = 2**16
 """In rows."""
 _LARGEST_CHUNK = 2**23
 _CONVERTED_CHUNK = 2**19
@@ -229,6 +230,7 @@ class HostSweep:
         )
         self._spans = _spans(self.rows, self._blocks[0], capacity)
         if rows.is_sparse:  # each chunk costs a whole matrix, so there are no short ones
+            capacity = max(self._blocks[0], _SPARSE_CHUNK)
             count = CORES * math.ceil(self.rows / (CORES * capacity))
             edges = np.unique(np.linspace(0, self.rows, count + 1).astype(int)).tolist()
             self._spans = list(map(slice, edges, edges[1:]))

@@ -101,7 +101,7 @@ def _is_worth_coding(products: Sequence[_Product], rows: int) -> bool:
 
 def _codes(product: _Product, coded: Mapping[str, Coded]) -> design.Coded:
     width, stride = _width(product), 1
-    cells, shifts, numbers = np.int32(0), np.zeros((1, 1), np.int32), []
+    shifts, cells, numbers = np.zeros((1, 1), np.int32), [], []
     for coding in product:
         if (table := coding.by_level) is None:
             own = stride * np.arange(len(coding.names), dtype=np.int32)
@@ -112,11 +112,12 @@ def _codes(product: _Product, coded: Mapping[str, Coded]) -> design.Coded:
         else:
             by_level = np.full(table.shape[0], width, np.int32)
             by_level[np.diff(table.indptr) > 0] = stride * table.indices
-            cells = cells + by_level[coded[coding.label]]
+            cells.append(by_level.take(coded[coding.label])[:, None])
         stride *= len(coding.names)
     with np.errstate(all="ignore"):
         values = np.array(functools.reduce(_cross, numbers), order="C") if numbers else None
-    return design.Coded(np.minimum(cells[:, None] + shifts, width), values, width)
+    codes = cells[0] if len(product) == 1 else np.minimum(sum(cells, shifts), width)
+    return design.Coded(codes, values, width)
 
 
 def lay_out(terms: tuple[Term, ...], variables: Mapping[str, Variable], rows: int) -> Part:

@@ -61,7 +61,7 @@ class Values:
     def factorize(self) -> tuple[Positions, list[Any]]:
         """Codes, and the levels in use: in the order of the categories, or else sorted."""
         assert isinstance(self.data, pd.Series)
-        codes, found = pd.factorize(self.data, sort=True)
+        codes, found = _factorize(self.data)
         levels = found.tolist()
         if all(isinstance(level, float) and level.is_integer() for level in levels):
             levels = [int(level) for level in levels]
@@ -152,6 +152,14 @@ def warn_of_undefined(evaluated: Iterable[Values], consequence: str) -> None:
 def warn_undefined(label: str, count: int, first: int, consequence: str) -> None:
     message = f"{label} is not defined in {count} of the rows, first in row {first}. {consequence}"
     warnings.warn(message, stacklevel=3)
+
+
+def _factorize(series: pd.Series) -> tuple[Positions, pd.Index]:
+    if isinstance(series.dtype, pd.CategoricalDtype):  # pandas would hash the codes
+        codes, levels = series.array.codes, series.cat.categories
+        if codes.min(initial=0) >= 0 and np.bincount(codes, minlength=len(levels)).all():
+            return codes.copy(), levels
+    return pd.factorize(series, sort=True)
 
 
 def _require_labels(series: pd.Series, label: str) -> None:

@@ -1,7 +1,9 @@
 """Steering by the score alone, for problems whose information is dear."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm.solver._drivers import loop, select
@@ -30,6 +32,8 @@ def approach(
     whether any step helped.
     """
     xp = namespace(params)
+    if xp is np:
+        inverse = _Corrected(inverse, *[np.zeros((params.size, 0), params.dtype)] * 2)
 
     def step(state: _State) -> _State:
         params = state.params + state.move
@@ -49,9 +53,24 @@ def approach(
     return state.params + state.move, state.steps > 1
 
 
-def _updated(inverse: Array, move: Array, change: Array) -> Array:
-    xp = namespace(inverse)
+class _Corrected(NamedTuple):
+    """`first + left @ right.T`, on the host, where the first may be too large to rewrite."""
+
+    first: Any
+    left: Array
+    right: Array
+
+    def __matmul__(self, vector: Array) -> Array:
+        return self.first @ vector + self.left @ (vector @ self.right)
+
+
+def _updated(inverse: Any, move: Array, change: Array) -> Any:
+    xp = namespace(move)
     curvature, implied = move @ change, inverse @ change
-    cross = xp.outer(move, implied)
-    update = (1 + change @ implied / curvature) * xp.outer(move, move) - cross - cross.T
-    return select(curvature > 0, inverse + update / curvature, inverse)
+    half = ((1 + change @ implied / curvature) / 2 * move - implied) / curvature
+    if isinstance(inverse, _Corrected):
+        left, right = xp.c_[inverse.left, move, half], xp.c_[inverse.right, half, move]
+        updated = inverse._replace(left=left, right=right)
+    else:
+        updated = inverse + xp.outer(move, half) + xp.outer(half, move)
+    return select(curvature > 0, updated, inverse)
