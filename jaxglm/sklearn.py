@@ -14,7 +14,7 @@ from jaxglm.fitting import MAX_ITER, Cov, Method, Penalty, fit
 
 __all__ = ["GLMClassifier", "GLMRegressor"]
 
-_X_FORMS: dict[str, Any] = {"dtype": [np.float64, np.float32]}
+_X_FORMS: dict[str, Any] = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -44,6 +44,11 @@ class _GLM(BaseEstimator):
         X, estimates = validate_data(self, X, reset=False, **_X_FORMS), self.fit_.estimates
         finite = estimates._replace(undetermined=0 * estimates.undetermined)
         return np.asarray(dataclasses.replace(self.fit_, estimates=finite).predict(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 class GLMRegressor(RegressorMixin, _GLM):
