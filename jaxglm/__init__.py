@@ -47,8 +47,8 @@ if TYPE_CHECKING:
     from jaxglm.correlated import conditional_logit, gee, glmm
     from jaxglm.models import Model, glm, hazard, loglinear
     from jaxglm.models._path import Path, path
-    from jaxglm.models._storage import load
     from jaxglm.models._testing import compare
+    from jaxglm.storage import load
 
 __all__ = [
     "Beta",
@@ -109,7 +109,7 @@ _ON_FIRST_USE = {
     **dict.fromkeys(("adjust_p", "lr_test", "score_test"), "analysis"),
     "compare": "models._testing",
     **dict.fromkeys(("Path", "path"), "models._path"),
-    "load": "models._storage",
+    "load": "storage",
 }
 
 

@@ -1,5 +1,6 @@
 """Saved and pickled models."""
 
+import dataclasses
 import io
 import json
 import math
@@ -13,6 +14,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from support import assert_same, quietly, simulate
@@ -22,7 +24,8 @@ from jaxglm import families
 from jaxglm.families import Likelihood, Response, family_from, family_record
 from jaxglm.families._links import _LINKS
 from jaxglm.frames import build, encoding_from, encoding_record
-from jaxglm.models import _archive
+from jaxglm.solver import LowRank
+from jaxglm.storage import _archive
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 X, Y = simulate("poisson")
@@ -87,7 +90,8 @@ def test_holds_no_rows_and_says_so(model, path):
     model.save(path)
     assert abs(size - path.stat().st_size) < 50
     loaded = jg.load(path)
-    for call in (lambda: loaded.fitted, loaded.predict):
+    pd.testing.assert_frame_equal(loaded.anova(test="wald"), model.anova(test="wald"))
+    for call in (lambda: loaded.fitted, loaded.predict, loaded.anova, loaded.check):
         with pytest.raises(ValueError, match=r"needs the fitted rows.*loaded from a file"):
             call()
     assert_same_model(pickle.loads(pickle.dumps(loaded)), model)
@@ -101,7 +105,9 @@ def test_format_1_loads_and_saves_again(file, path):
     assert_same([old.loglik, old.null_deviance, old.aic, old.df_resid], expected["totals"], 1e-12)
     assert_same(old.predict(stored["new"]), expected["predictions"], 1e-10, 0)
     old.save(path)
-    assert_same_model(jg.load(path), old, stored["new"])
+    assert_same_model(again := jg.load(path), old, stored["new"])
+    for name, value in expected["particulars"].items():
+        np.testing.assert_array_equal(getattr(again, name), value)
 
 
 def test_every_built_in_family_and_link_has_a_recipe(x64, path):
@@ -170,6 +176,28 @@ def test_arrays_hazards_and_tables(path):
     for name in ("pearson", "fitted_table"):
         with pytest.raises(ValueError, match="needs the fitted rows"):
             getattr(loaded, name)
+
+
+def test_a_compact_covariance_stays_compact(model, path):
+    values, vectors = np.linalg.eigh(model.cov - np.eye(4) / 1000)
+    estimates = model.fit.estimates._replace(
+        cov=LowRank(np.full(4, 1e-3), vectors * values, vectors)
+    )
+    dataclasses.replace(model, fit=dataclasses.replace(model.fit, estimates=estimates)).save(path)
+    assert isinstance(jg.load(path).fit.estimates.cov, LowRank)
+    assert_same(jg.load(path).cov, model.cov)
+
+
+def test_a_prediction_interval_still_needs_the_trials():
+    loaded = jg.load(FORMAT_1 / "separated.jaxglm")
+    with pytest.raises(ValueError, match="depends on its `trials`"):
+        loaded.predict({"a": [1], "g": ["north"]}, interval="prediction")
+
+
+def test_a_model_pickles_without_its_optimiser(model):
+    options = model._sample.options._replace(method=optax.lbfgs())
+    fitted = dataclasses.replace(model, _sample=dataclasses.replace(model._sample, options=options))
+    assert_same_model(pickle.loads(pickle.dumps(fitted)), model)
 
 
 def test_custom_code_is_handed_to_load_and_pickles_by_name(model, path):

@@ -16,6 +16,7 @@ from jaxglm.correlated._sets import Sets
 from jaxglm.families import Binomial
 from jaxglm.fitting import ConvergenceError, FitWarning, Layout, Options, Place, Status, warn
 from jaxglm.models import Sample, callers_names
+from jaxglm.models._sample import Rowless
 from jaxglm.solver import Origin
 
 _ODDS = Binomial("log")
@@ -42,6 +43,8 @@ class ConditionalLogitModel(LikelihoodModel):
     @functools.cached_property
     def null_deviance(self) -> float:
         """With every coefficient zero."""
+        if isinstance(self._sample, Rowless):
+            return self._sample.null_deviance
         blank = dataclasses.replace(
             self._sample, X=np.zeros((len(self._chances), 1)), names=(("",),)
         )

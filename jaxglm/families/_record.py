@@ -1,4 +1,4 @@
-"""A family as plain values, and back. The keys and names are a file format: see docs/saving.md."""
+"""A family as plain values, and back. The keys are a file format: see docs/file-format.md."""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -59,9 +59,16 @@ def family_record(family: Likelihood, extra: Record, columns: Collection[str]) -
 
 
 def family_from(
-    record: Record, given: Likelihood | None, extra: Record, columns: Collection[str]
+    record: Record,
+    given: Likelihood | None,
+    extra: Record,
+    columns: Collection[str],
+    added: Collection[str] = (),
 ) -> Likelihood:
-    """`given` supplies the code of a custom family or link, and the record all the numbers."""
+    """`given` supplies the code of a custom family or link, and the record all the numbers.
+
+    `added` names what the model, and not the family, may have put in `extra`.
+    """
     description = record["description"]
     if given is None and record["recipe"] is None:
         raise ValueError(
@@ -72,6 +79,8 @@ def family_from(
     if (classes := record["classes"]) is not None:
         width = len(classes) * record["counted"]
         family = family.for_response(Response(tuple(classes), True, width))
+    if further := {name: extra[name] for name in added if name in extra.keys() - family.extra}:
+        family = family.replace(own_extra=family.own_extra | further, reads_extra_itself=True)
     classes_agree = tuple(classes or ()) == (family.levels or ())
     if family.description != description or set(family.extra) != set(extra) or not classes_agree:
         raise ValueError(

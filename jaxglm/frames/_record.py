@@ -1,4 +1,4 @@
-"""An `Encoding` as plain values, and back. The keys are a file format: see docs/saving.md."""
+"""An `Encoding` as plain values, and back. The keys are a file format: see docs/file-format.md."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -114,6 +115,16 @@ class Fitted:
             raise ValueError("A contrast has no constant; to test one, use `wald_test`.")
         found = Contrast(*np.atleast_1d(*self.fit.contrast(matrix)))
         return wald_table(self.fit, found, labels, level, exponentiate)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, without its rows, to one file that `load` reads. It is done atomically.
+
+        Raises:
+            ValueError: if the formula holds code that `load` would refuse to run.
+        """
+        from jaxglm.storage import save  # it must know every subclass of this one
+
+        save(self, path)
 
     def _new_rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
         return NewRows.of_data(

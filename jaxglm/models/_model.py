@@ -1,7 +1,6 @@
 """`Model`: a fit with names, tables and predictions."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -67,16 +66,6 @@ class Model(Testing, Checking):
     def __repr__(self) -> str:
         source = self._sample.formula or "from arrays"
         return f"<Model {source}, {self.fit.family}, {self.status.name}>"
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, without its rows, to one file that `load` reads. It is done atomically.
-
-        Raises:
-            ValueError: if the formula holds code that `load` would refuse to run.
-        """
-        from jaxglm.models._storage import save  # it must know the subclasses of this one
-
-        save(self, path)
 
     def summary(self) -> Summary:
         """The model as text; a notebook shows it as HTML."""

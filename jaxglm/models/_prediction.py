@@ -10,7 +10,7 @@ from jaxglm.analysis import Row, class_limits, prediction_limits
 from jaxglm.design import Columns
 from jaxglm.families import Likelihood
 from jaxglm.fitting import Fit, as_numbers, confidence_limits
-from jaxglm.models._sample import Rowless, Sample, added, by_part, column_keys, columns_among
+from jaxglm.models._sample import Sample, added, by_part, column_keys, columns_among
 
 
 class NewRows(NamedTuple):
@@ -116,7 +116,7 @@ def response_sizes(
                 f"`weights` do not change the distribution of a {family.name} response."
             )
         given = {"trials": given["trials"]}
-    paired = np.ndim(sample.y) == 2 if not isinstance(sample, Rowless) else False
+    paired = sample.counts_in_columns
     if data is None:
         own = {name: getattr(sample.options, name) for name in given}
         own["trials"] = sample.y.sum(axis=1) if paired else own["trials"]

@@ -127,6 +127,11 @@ class Sample:
         pairs = zip(family.parts, self.names, strict=True)
         return [f"{part}:{name}" for part, names in pairs for name in names]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """An optax optimiser does not pickle, and a refit finds the same maximum without it."""
+        method = self.options.method if isinstance(self.options.method, str) else "newton"
+        return vars(self) | {"options": self.options._replace(method=method)}
+
     def reopen(self, fit: Fit) -> Reopened:
         return Reopened(fit, self.X, self.y, self.options)
 
@@ -136,6 +141,11 @@ class Sample:
 
     def known_as(self, family: Likelihood) -> Names:
         return Names(self.flat_names(family), self.response, self.positions)
+
+    @property
+    def counts_in_columns(self) -> bool:
+        """Whether the response is a matrix, as of successes and failures."""
+        return np.ndim(self.y) == 2
 
     @property
     def cluster_counts(self) -> tuple[int, ...]:
@@ -167,6 +177,7 @@ class Rowless(Sample):
     """Completes "a model ...", as "loaded from a file" does."""
     null_deviance: float
     cluster_counts: tuple[int, ...] = ()
+    counts_in_columns: bool = False
 
 
 def per_row_sources(options: Options) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def model_from_files(
     names, has_intercept, drops = coefficient_names(scan.encoding, family)
     first = next(scan.chunks(designs=False))
     no_rows = jax.tree.map(lambda _: np.zeros(0), per_row_values(first, options))
+    y, remark = read_response(first.response, scan.response_name, family)
     sample = Rowless(
         options=options._replace(**no_rows),
         add_intercept=False,
@@ -50,10 +51,11 @@ def model_from_files(
         formula=formula,
         encoding=scan.encoding,
         drops_intercept=drops,
-        remark=read_response(first.response, scan.response_name, family)[1],
+        remark=remark,
         dropped=scan.dropped,
         origin="fitted from files",
         null_deviance=math.nan,
+        counts_in_columns=np.ndim(y) == 2,
     )
     known = sample.known_as(family)
     rows = source(lambda chunk: by_part(chunk.designs, family, drops), reads_predictors=True)

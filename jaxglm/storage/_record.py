@@ -1,42 +1,20 @@
-"""Saving and loading a model. The keys and names are a file format: see docs/saving.md.
+"""What every model has, as plain values, and back."""
 
-Every later release must read them, so they are written out and not taken from the classes.
-"""
-
-import os
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxglm.families import Likelihood, as_family, family_from, family_record
+from jaxglm.families import Likelihood, family_from, family_record
 from jaxglm.fitting import Estimates, Fit, Layout, Options, Place, Status
 from jaxglm.frames import encoding_from, encoding_record
-from jaxglm.models import _archive
-from jaxglm.models._hazard import HazardModel
-from jaxglm.models._loglinear import LoglinearModel
-from jaxglm.models._model import Model
+from jaxglm.models._fitted import Fitted
 from jaxglm.models._sample import Rowless, Sample
+from jaxglm.solver import LowRank
 
 Record = dict[str, Any]
 
 _TOTALS = ("loglik", "deviance", "dispersion", "df_resid", "nobs")
-
-
-class _Kind(NamedTuple):
-    """A class of model, with what it knows beyond its fit and sample."""
-
-    type: type[Model]
-    facts: Callable[[Any], Record]
-    fields: Callable[[Record], tuple[Any, ...]]
-
-
-_KINDS = {
-    "glm": _Kind(Model, lambda m: {}, lambda facts: ()),
-    "hazard": _Kind(HazardModel, lambda m: {"edges": m.edges}, lambda facts: (facts["edges"],)),
-    "loglinear": _Kind(LoglinearModel, lambda m: {}, lambda facts: (None, False)),
-}
 
 
 class _PenaltyAsText(NamedTuple):
@@ -47,65 +25,33 @@ class _PenaltyAsText(NamedTuple):
         return self.text
 
 
-def save(model: Model, path: str | os.PathLike[str]) -> None:
-    kind = next((name for name, kind in _KINDS.items() if type(model) is kind.type), None)
-    if kind is None:
-        raise ValueError(
-            f"A {type(model).__name__} cannot be saved: the file format holds only the models of "
-            f"{', '.join(_KINDS)} and Model.from_arrays. Use pickle for this one."
-        )
+def common_record(model: Fitted) -> Record:
     fit, sample = model.fit, model._sample
     encoding = None if sample.encoding is None else encoding_record(sample.encoding)
     with Place.of(None).scope():
         family = family_record(fit.family, fit.extra, sample.options.columns or ())
-    record = {
-        "kind": kind,
-        "particulars": _KINDS[kind].facts(model),
+    return {
         "family": family,
         "fit": _fit_record(fit) | {"null_deviance": float(model.null_deviance)},
         "data": _data_record(sample, fit.layout),
         "options": _options_record(sample, fit.layout),
         "encoding": encoding,
     }
-    _archive.write(Path(path), record)
 
 
-def load(
-    path: str | os.PathLike[str],
-    *,
-    family: Likelihood | str | None = None,
-    functions: Mapping[str, Callable[..., Any]] | None = None,
-) -> Model:
-    """Read a model that `Model.save` wrote. No code is taken from the file.
-
-    The model has its summary, tables, Wald tests and predictions for new data, but no rows.
-
-    Args:
-        path: the file.
-        family: the family of the fit, if it or its link was a custom one.
-        functions: the caller's own functions that the formula calls, by name.
-
-    Raises:
-        ValueError: for a file that is cut off, foreign or of a newer format, and for a `family`
-            or `functions` that the model needs and does not get.
-    """
-    path, given = Path(path), None if family is None else as_family(family)
-    record = _archive.read(path)
-    try:
-        return _model_from(record, given, functions or {})
-    except (AttributeError, LookupError, SyntaxError, TypeError) as error:
-        raise _archive.damaged(path, error) from error
-
-
-def _model_from(record: Record, given: Likelihood | None, functions: Mapping[str, Any]) -> Model:
-    kind, data, options = _KINDS[record["kind"]], record["data"], record["options"]
-    extra = _as_arrays(record["fit"]["extra"])
+def fit_from(record: Record, given: Likelihood | None, added: Collection[str]) -> Fit:
+    data, options, extra = record["data"], record["options"], _as_arrays(record["fit"]["extra"])
     with Place.of(None).scope():
-        family = family_from(record["family"], given, extra, options["columns"])
+        family = family_from(record["family"], given, extra, options["columns"], added)
     widths = tuple(len(each["coefficients"]) for each in data["predictors"])
     widths = widths[:1] if data["one_design"] else widths
     layout = Layout.of(family, widths, data["adds_intercept"], options["per_row"])
-    sample = Rowless(
+    return _numbers_from(record["fit"], family, layout)
+
+
+def sample_from(record: Record, functions: Mapping[str, Any]) -> Rowless:
+    data, options = record["data"], record["options"]
+    return Rowless(
         options=_options_from(options),
         add_intercept=data["adds_intercept"],
         names=tuple(tuple(each["coefficients"]) for each in data["predictors"]),
@@ -119,15 +65,15 @@ def _model_from(record: Record, given: Likelihood | None, functions: Mapping[str
         origin="loaded from a file",
         null_deviance=record["fit"]["null_deviance"],
         cluster_counts=tuple(options["clusters"]),
+        counts_in_columns=data["counts_in_columns"],
     )
-    fit = _fit_from(record["fit"], family, layout)
-    return kind.type(fit, sample, *kind.fields(record["particulars"]))
 
 
 def _data_record(sample: Sample, layout: Layout) -> Record:
     return {
         "formula": sample.formula,
         "response": sample.response,
+        "counts_in_columns": sample.counts_in_columns,
         "remark": sample.remark,
         "dropped_rows": int(sample.dropped),
         "predictors": [
@@ -179,24 +125,22 @@ def _fit_record(fit: Fit) -> Record:
             "undetermined": estimates.undetermined,
             "aliased": estimates.aliased,
             "unsigned": estimates.unsigned,
-            "cov": np.asarray(estimates.cov) if estimates.has_cov else None,
+            "cov": _cov_record(estimates.cov) if estimates.has_cov else None,
         },
     }
 
 
-def _fit_from(record: Record, family: Likelihood, layout: Layout) -> Fit:
+def _numbers_from(record: Record, family: Likelihood, layout: Layout) -> Fit:
     parameters, size = record["parameters"], layout.size
-    has_cov = parameters["cov"] is not None
-    cov = parameters["cov"] if has_cov else np.broadcast_to(0.0, (size, size))
     estimates = Estimates(
         finite=_shaped(parameters["finite"], size),
-        cov=_shaped(cov, size, size),
+        cov=_cov_from(parameters["cov"], size),
         direction=_shaped(parameters["direction"], size),
         undetermined=_shaped(parameters["undetermined"], size),
         aliased=_shaped(parameters["aliased"], size),
         unsigned=_shaped(parameters["unsigned"], size),
         failed=np.False_,
-        has_cov=np.bool_(has_cov),
+        has_cov=np.bool_(parameters["cov"] is not None),
     )
     return Fit(
         coef=layout.arrange(_shaped(record["coef"], layout.coef_count)),
@@ -210,6 +154,21 @@ def _fit_from(record: Record, family: Likelihood, layout: Layout) -> Fit:
         layout=layout,
         estimates=estimates,
     )
+
+
+def _cov_record(cov: np.ndarray | LowRank) -> np.ndarray | Record:
+    if isinstance(cov, LowRank):
+        return {"diagonal": cov.base, "left": cov.left, "right": cov.right}
+    return cov
+
+
+def _cov_from(record: np.ndarray | Record | None, size: int) -> np.ndarray | LowRank:
+    if record is None:
+        return LowRank(np.zeros(size))
+    if isinstance(record, np.ndarray):
+        return _shaped(record, size, size)
+    left, right = (_shaped(record[k], size, record["left"].shape[-1]) for k in ("left", "right"))
+    return LowRank(_shaped(record["diagonal"], size), left, right)
 
 
 def _shaped(array: np.ndarray, *shape: int) -> np.ndarray:

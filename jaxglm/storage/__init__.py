@@ -1,0 +1,8 @@
+"""Saved models. The keys and names are a file format: see docs/file-format.md.
+
+Every later release must read them, so they are written out and not taken from the classes.
+"""
+
+from jaxglm.storage._files import load, save
+
+__all__ = ["load", "save"]
