@@ -163,5 +163,8 @@ def test_partitions_are_columns(frame, tmp_path):
     ds.write_dataset(
         table, tmp_path, format="parquet", partitioning=["g"], partitioning_flavor="hive"
     )
-    m = jg.glm("y ~ x + g", str(tmp_path), "poisson", exposure="t")
-    assert_same(m.coef, jg.glm("y ~ x + g", table, "poisson", exposure="t").coef)
+    whole = jg.glm("y ~ x + g", table, "poisson", exposure="t").coef
+    assert_same(jg.glm("y ~ x + g", str(tmp_path), "poisson", exposure="t").coef, whole)
+    as_categories = ds.HivePartitioning.discover(infer_dictionary=True)
+    scan = Scan("y ~ x + g", Files(ds.dataset(tmp_path, partitioning=as_categories)), {}, {})
+    assert scan.encoding.parts[0].names == tuple(whole.index)

@@ -1,4 +1,4 @@
-"""Parquet files and pyarrow datasets, read in blocks that are the same in every pass."""
+"""Parquet files and pyarrow datasets, read a block of rows at a time."""
 
 import contextlib
 import os
@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-_BLOCK_VALUES = 2**22
+_BLOCK_VALUES = 2**21
 _BLOCK_ROWS = 2**18
+_BUFFER_BYTES = 2**20
 
 
 def is_on_disk(data: Any) -> bool:
@@ -36,10 +37,13 @@ class Files:
                 data = datasets.dataset(paths, format="parquet", partitioning="hive")
         self._dataset, self._paths = data, getattr(data, "files", [])
         self._options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1}
+        self._fragments = None
         if isinstance(getattr(data, "format", None), datasets.ParquetFileFormat):
+            with contextlib.suppress(ValueError):  # a filtered dataset does not give them
+                self._fragments = list(data.get_fragments())
             # By default pyarrow would keep all that it has read of a file.
             self._options["fragment_scan_options"] = datasets.ParquetFragmentScanOptions(
-                pre_buffer=False, use_buffered_stream=True, buffer_size=2**20
+                pre_buffer=False, use_buffered_stream=True, buffer_size=_BUFFER_BYTES
             )
         self._stamps = self._stamp(self._paths)
         with self._naming_the_culprit():
@@ -51,29 +55,34 @@ class Files:
     def name(self) -> str:
         return f"The file {self._paths[0]!r}" if len(self._paths) == 1 else "The dataset"
 
-    def read(self, columns: Sequence[str], width: int) -> Iterator[Any]:
-        """Tables of `columns`, each with as many rows as suit `width` columns."""
-        import pyarrow
-
-        size = min(_BLOCK_ROWS, max(_BLOCK_VALUES // width, 1))
+    def read(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+        """Blocks of `columns`, in order. Small files and row groups are joined."""
+        size = min(_BLOCK_ROWS, max(_BLOCK_VALUES // len(columns), 2))
         waiting, count = [], 0
         for batch in self._batches(columns, size):
             waiting.append(batch)
-            count += len(batch)
-            if count >= size:
-                table = pyarrow.Table.from_batches(waiting)
-                waiting, count = table.slice(size).to_batches(), count - size
-                yield table.slice(0, size)
+            if (count := count + len(batch)) >= size // 2:
+                yield _by_column(waiting)
+                waiting, count = [], 0
         if count:
-            yield pyarrow.Table.from_batches(waiting)
+            yield _by_column(waiting)
 
     def _batches(self, columns: Sequence[str], size: int) -> Iterator[Any]:
         with self._naming_the_culprit():
-            scanner = self._dataset.scanner(columns=list(columns), batch_size=size, **self._options)
-            for batch, fragment in scanner.scan_batches():
+            for batch, fragment in self._tagged_batches(list(columns), size):
                 self._require_unchanged([fragment.path] if self._paths else [])
                 yield batch
         self._require_unchanged(self._paths)
+
+    def _tagged_batches(self, columns: list[str], size: int) -> Iterator[tuple[Any, Any]]:
+        """pyarrow's scanner decodes several whole row groups ahead, so it is the last resort."""
+        if self._fragments is None:
+            scanner = self._dataset.scanner(columns=columns, batch_size=size, **self._options)
+            yield from scanner.scan_batches()
+            return
+        fields = [self._dataset.schema.field(name) for name in columns]
+        for fragment in self._fragments:
+            yield from ((batch, fragment) for batch in _decoded(fragment, fields, size))
 
     def _stamp(self, paths: list[str]) -> dict[str, tuple[int, int]]:
         found = self._dataset.filesystem.get_file_info(paths) if paths else []
@@ -102,6 +111,39 @@ class Files:
                     fragment = dataset.format.make_fragment(path, dataset.filesystem)
                     _exhaust(fragment.to_batches(dataset.schema, **self._options))
             raise
+
+
+def _decoded(fragment: Any, fields: list[Any], size: int) -> Iterator[Any]:
+    """Batches of one Parquet file, page by page. A column that it lacks comes from its path."""
+    import pyarrow
+    from pyarrow import dataset, parquet
+
+    keys = dataset.get_partition_keys(fragment.partition_expression)
+    groups = [group.id for group in fragment.row_groups]
+    with fragment.open() as opened:
+        file = parquet.ParquetFile(opened, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        stored = [field.name for field in fields if field.name in file.schema_arrow.names]
+        for batch in file.iter_batches(size, groups, stored) if groups else ():
+            columns = [
+                batch[field.name]
+                if field.name in stored
+                else pyarrow.repeat(pyarrow.scalar(keys.get(field.name)), len(batch))
+                for field in fields
+            ]
+            yield pyarrow.record_batch(columns, pyarrow.schema(fields).names).cast(
+                pyarrow.schema(fields)
+            )
+
+
+def _by_column(batches: list[Any]) -> dict[str, Any]:
+    """Floats go straight to NumPy, which is several times quicker than by way of pandas."""
+    import pyarrow
+
+    table = pyarrow.Table.from_batches(batches)
+    return {
+        name: column.to_numpy() if pyarrow.types.is_floating(column.type) else column
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
 
 
 @contextlib.contextmanager

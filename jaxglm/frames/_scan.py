@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from ._table import Floats, Mask, PerRow, Positions, Sample, Table
 from ._variable import Values, Variable, warn_undefined
 
 _MOST_LEVELS = 100_000
-_DESIGN_VALUES = 2**22
+_DESIGN_VALUES = 2**22 - 2**16  # the allocator reuses arrays of under 32 MB
 
 
 class Chunk(NamedTuple):
@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
 class Scan:
     """Learns the levels, knots and centres from all rows, and then gives the rows in chunks.
 
-    Of the rows it keeps one bit each, and only in blocks where some are left out.
+    Of the rows it keeps one bit each, which says whether the row is left out.
     """
 
     def __init__(
@@ -47,12 +47,11 @@ class Scan:
         outline = Table(dict.fromkeys(files.names, range(files.rows)))
         self._parsed = parsed = parse_with(formula, outline, per_row, context)
         expressions = [parsed.response, *parsed.predictors.values(), *parsed.offsets]
-        self._width = len(columns_of(expressions)) + len(self._per_row)
-        self._left_out: dict[int, np.ndarray] = {}
+        self._left_out = np.zeros(files.rows // 8 + 1, np.uint8)
         self.rows = files.rows
 
-        for block, sample in self._blocks(expressions, self._per_row):
-            self._leave_out(block, np.logical_or.reduce([*sample.missing().values()]))
+        for sample in self._samples(expressions, self._per_row):
+            self._leave_out(sample, sample.missing().values())
         surveys = self._survey(expressions)
         if undefined := [survey for survey in surveys if survey.undefined]:
             # Knots and centres must come from the rows that are fitted, so start again on those.
@@ -80,7 +79,7 @@ class Scan:
             encoding = dataclasses.replace(encoding, parts=())
         step = max(1, _DESIGN_VALUES // max(1, sum(len(part.names) for part in encoding.parts)))
         expressions = [variable.expression for variable in (self._response, *variables.values())]
-        for _, sample in self._blocks(expressions, self._per_row, shown=False):
+        for sample in self._samples(expressions, self._per_row, shown=False):
             y = self._response.code(self._response.evaluate(sample))
             coded = {label: v.code(v.evaluate(sample)) for label, v in variables.items()}
             count = len(sample.rows)
@@ -96,53 +95,46 @@ class Scan:
             return Labels(coded, tuple(levels), self._ordered)
         return coded[:, 0] if coded.shape[1] == 1 else coded
 
-    def _blocks(
+    def _samples(
         self, expressions: Sequence[Expression], per_row: PerRow, shown: bool = True
-    ) -> Iterator[tuple[int, Sample]]:
-        """The rows that are not left out, with the number of their block."""
+    ) -> Iterator[Sample]:
+        """One pass over the rows that are not left out."""
         columns = columns_of(expressions)
         needed = dict.fromkeys([*columns, *(v for v in per_row.values() if isinstance(v, str))])
         start = 0
         with progress(self._files.rows, "row", "Learning the terms", shown) as bar:
-            for block, table in enumerate(self._files.read(list(needed), self._width)):
-                sample = Table(table).sample(columns, per_row)
-                sample = dataclasses.replace(sample, rows=sample.rows + start)
-                start += len(table)
-                if block in self._left_out:
-                    mask = np.unpackbits(self._left_out[block], count=len(table))
-                    sample = sample.without([mask.astype(bool)])
+            for block in self._files.read(list(needed)):
+                sample = Table(block).sample(columns, per_row)
+                sample, count = (
+                    dataclasses.replace(sample, rows=sample.rows + start),
+                    len(sample.rows),
+                )
+                if (bits := self._left_out[start // 8 : (start + count) // 8 + 1]).any():
+                    sample = sample.without([np.unpackbits(bits)[start % 8 :][:count].astype(bool)])
                 if len(sample.rows):
-                    yield block, sample
-                bar.update(len(table))
+                    yield sample
+                start += count
+                bar.update(count)
 
-    def _samples(self, expression: Expression) -> Iterator[Sample]:
-        return (sample for _, sample in self._blocks([expression], {}))
-
-    def _leave_out(self, block: int, unwanted: Mask) -> None:
-        """`unwanted` marks some of the rows that the block still has."""
-        if not unwanted.any():
-            return
-        self.rows -= int(unwanted.sum())
-        if block in self._left_out:
-            mask = np.unpackbits(self._left_out[block]).astype(bool)
-            mask[np.flatnonzero(~mask)[: len(unwanted)]] = unwanted
-            unwanted = mask
-        self._left_out[block] = np.packbits(unwanted)
+    def _leave_out(self, sample: Sample, masks: Iterable[Mask]) -> None:
+        rows = sample.rows[functools.reduce(np.logical_or, masks)]
+        np.bitwise_or.at(self._left_out, rows // 8, (128 >> rows % 8).astype(np.uint8))
+        self.rows -= len(rows)
 
     def _survey(self, expressions: list[Expression]) -> list["_Survey"]:
         """Learn each expression from the remaining rows, and leave out where it is undefined."""
         self._require_rows()
         surveys = [
-            _Survey(e, memorise(e, functools.partial(self._samples, e))) for e in expressions
+            _Survey(e, memorise(e, functools.partial(self._samples, [e], {}))) for e in expressions
         ]
-        first = next(self._blocks(expressions, {}))[1]
+        first = next(self._samples(expressions, {}))
         # Of a column of numbers there is nothing to learn, so it is not read again.
         plain = [s for s in surveys if s.expression.is_column and s.holds_numbers(first)]
         for survey in plain:
             survey.take(first)
         if others := [survey for survey in surveys if survey not in plain]:
-            for block, sample in self._blocks([survey.expression for survey in others], {}):
-                self._leave_out(block, np.logical_or.reduce([s.take(sample) for s in others]))
+            for sample in self._samples([survey.expression for survey in others], {}):
+                self._leave_out(sample, [survey.take(sample) for survey in others])
         self._require_rows()
         return surveys
 
