@@ -122,6 +122,18 @@ def test_a_correlation_that_the_largest_group_cannot_have():
     assert_same(m.cov, gee(data, time=None, correlation="independence").cov)
 
 
+def test_a_correlation_above_one():
+    """With unequal groups, the mean product of pairs can exceed the mean square."""
+    size = VISITS.groupby("id")["id"].transform("size")
+    data = VISITS.assign(score=VISITS["score"] + 100 * (size == 6) * (-1) ** (VISITS["id"] // 2))
+    with pytest.warns(jg.FitWarning, match="taken as 0.99"):
+        m = gee(data)
+    plain = jg.glm("score ~ dose + arm", VISITS, "gaussian")
+    assert abs(m.coef["dose"] - plain.coef["dose"]) < 3 * m.se["dose"] < 0.5
+    with pytest.raises(jg.ConvergenceError, match="not positive definite"):
+        gee(data, correlation="unstructured")
+
+
 def test_wald_tests_are_offered_and_likelihood_tests_refused():
     m, smaller = gee(), gee(formula="score ~ dose")
     square = (m.coef / m.se).iloc[2] ** 2
@@ -133,10 +145,19 @@ def test_wald_tests_are_offered_and_likelihood_tests_refused():
         lambda: m.anova(test="lr"),
         lambda: m.confint(method="profile"),
         lambda: jg.compare(smaller, m, test="score"),
-        lambda: jg.compare(smaller, jg.glm("score ~ dose + arm", VISITS, "gaussian")),
     ):
         with pytest.raises(ValueError, match="GEE has no likelihood"):
             refused()
+    with pytest.raises(ValueError, match="no special case"):
+        jg.compare(smaller, jg.glm("score ~ dose + arm", VISITS, "gaussian"))
+
+
+def test_effects_and_residuals():
+    m = gee(cov="corrected")
+    assert_same(m.marginal_effects(), m.table().iloc[1:], 1e-6)
+    assert_same(np.mean(m.residuals() ** 2), m.dispersion)
+    with pytest.raises(ValueError, match="as independent"):
+        m.residuals("standardised")
 
 
 @pytest.mark.parametrize(

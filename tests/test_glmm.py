@@ -1,5 +1,7 @@
 """The random intercept against lme4, and against integration on a grid."""
 
+import pickle
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -110,6 +112,8 @@ def test_predictions(binary):
     eta, sd = design(new) @ m.coef, m.extra["group_sd"]
     assert_same(m.predict(new, "link"), np.add(eta, [m.group_effects["mode"][7], 0, np.nan]))
     assert_same(m.fitted, m.predict(VISITS.drop(columns="id"), group=VISITS["id"]))
+    assert_same(m.residuals("response"), VISITS["cured"] - m.fitted)
+    assert_same(pickle.loads(pickle.dumps(m)).fitted, m.fitted)
     assert_same(m.predict(new, kind="typical"), special.expit(eta))
 
     band = m.predict(new, kind="population", interval="confidence")
@@ -172,7 +176,7 @@ def test_many_blocks_and_one_large_group(monkeypatch):
 def test_what_assumes_independent_rows_is_refused(binary):
     offered = """aic anova bic bootstrap coef confint contrast converged cov deviance df_resid
         dispersion extra extra_se fit fitted group_effects loglik n_groups nobs nodes null_deviance
-        predict se status summary table wald_test"""
+        plot_coefficients predict residuals save se status summary table wald_test"""
     assert [name for name in dir(binary) if not name.startswith("_")] == offered.split()
     for name in {"bootstrap", *(set(dir(jg.Model)) - set(dir(binary)))}:
         if not name.startswith("_"):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,12 @@ class ConditionalLogitModel(LikelihoodModel):
     def fitted(self) -> pd.Series:
         """Each row's chance to be a case, given the number of cases in its set."""
         return pd.Series(self._chances, self._sample.index, copy=True)
+
+    def residuals(self, kind: Literal["response"] = "response") -> pd.Series:
+        """The response less `fitted`. They sum to zero in each set."""
+        if kind != "response":
+            raise ValueError(f"Matched sets have only kind='response', not {kind!r}.")
+        return (self._sample.y - self.fitted).rename(kind)
 
     @functools.cached_property
     def null_deviance(self) -> float:

@@ -32,12 +32,13 @@ class Equations(NamedTuple):
     quasi_likelihood: float
 
     @classmethod
-    def at(cls, move: np.ndarray, start: Independent, working: Working) -> "Equations":
+    def at(
+        cls, move: np.ndarray, start: Independent, working: Working, held: float | None = None
+    ) -> "Equations":
         residuals, slopes, kernels = start.each_row(_standardised, move)
         squares = residuals @ residuals
-        correlation = working.fit(
-            residuals * np.sqrt(working.weights * working.weights.sum() / squares)
-        )
+        scaled = residuals * np.sqrt(working.weights * working.weights.sum() / squares)
+        correlation = working.fit(scaled) if held is None else held
         design = working.whiten(correlation, start.design * slopes[:, None])
         white = working.whiten(correlation, residuals[:, None])[:, 0]
         sums = white @ design, design.T @ design
@@ -95,8 +96,10 @@ class Root(NamedTuple):
     """The last correlation met that no matrix can have, if any."""
 
 
-def solve(start: Independent, working: Working, first: Equations) -> Root:
-    """Fisher scoring, with the correlation fitted anew at each point. `first` gives the units.
+def solve(
+    start: Independent, working: Working, first: Equations, held: float | None = None
+) -> Root:
+    """Fisher scoring, with the correlation fitted anew at each point unless it is `held`.
 
     The equations are the gradient of nothing. In place of a likelihood, the solver's line search is
     given their integral along the way, by the trapezium rule.
@@ -108,7 +111,7 @@ def solve(start: Independent, working: Working, first: Equations) -> Root:
 
     def evaluate(move: np.ndarray) -> Evaluation:
         nonlocal latest, improper, highest, behind
-        latest = Equations.at(move, start, working)
+        latest = Equations.at(move, start, working, held)
         if np.isfinite(latest.dispersion) and not np.isfinite(latest.score).all():
             improper = latest.correlation
         merit = highest + (behind.score + latest.score) @ (move - behind.move) / 2

@@ -1,8 +1,9 @@
 """`gee`: the mean of correlated rows, by generalized estimating equations."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,17 @@ import pandas as pd
 from jaxglm.correlated._equations import Equations, Root, solve
 from jaxglm.correlated._groups import read
 from jaxglm.correlated._independent import Independent
-from jaxglm.correlated._model import GroupedModel, ending
+from jaxglm.correlated._model import GroupedModel, Residual, ending
 from jaxglm.correlated._result import as_fit, ordinary
-from jaxglm.correlated._working import STRUCTURES, Exchangeable, Independence, Times, Working
+from jaxglm.correlated._working import STRUCTURES, Independence, Times, Working
 from jaxglm.families import Likelihood, as_family
 from jaxglm.fitting import ConvergenceError, Options, Place, Status
-from jaxglm.models import callers_names
+from jaxglm.models import Model, callers_names
 from jaxglm.solver import invert
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _FEW_GROUPS = 40
 _COVARIANCES = {
@@ -42,7 +47,27 @@ class GEEModel(GroupedModel):
     @property
     def correlation(self) -> float | pd.DataFrame:
         """The working correlation's parameter; for "unstructured", its matrix."""
-        return self._correlation * 1.0
+        return copy.copy(self._correlation)
+
+    def residuals(self, kind: Residual = "pearson") -> pd.Series:
+        """About the population's means, and so as correlated as the rows are."""
+        return self._residuals(kind, self._sample)
+
+    def marginal_effects(
+        self, variables: str | Sequence[str] | None = None, level: float = 0.95
+    ) -> pd.DataFrame:
+        """As for a `glm`, with this model's covariance."""
+        return Model(self.fit, self._sample).marginal_effects(variables, level)
+
+    def plot_effect(
+        self,
+        variable: str,
+        at: Mapping[str, Any] | None = None,
+        level: float = 0.95,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """As for a `glm`, with this model's covariance."""
+        return Model(self.fit, self._sample).plot_effect(variable, at, level, ax)
 
 
 def gee(
@@ -94,14 +119,7 @@ def gee(
         plain = Independence(groups, working.times, working.weights)
         first = Equations.at(np.zeros(rank), start, plain)
         _require_residuals(start)
-        root, edge = solve(start, working, first), None
-        if isinstance(working, Exchangeable) and not root.converged and (root.improper or 0) < 0:
-            edge = (
-                f"The working correlation came out as {root.improper:.3g}, lower than "
-                f"{groups.sizes.max():,} rows can have among themselves, so it is taken as 0."
-            )
-            root = solve(start, plain, first)
-        _require_root(root, correlation)
+        root, edge = _root(start, working, first)
 
         found, transform = root.equations, start.basis.transform
         spread = robust = found.robust(groups)
@@ -175,13 +193,22 @@ def _require_residuals(start: Independent) -> None:
         )
 
 
-def _require_root(root: Root, correlation: str) -> None:
-    if root.converged:
-        return
-    cause = "the steps did not settle"
-    if root.improper is not None:
-        cause = "the residuals give a working correlation matrix that is not positive definite"
-    raise ConvergenceError(
-        f"The estimating equations were not solved in {root.iterations} iterations: {cause}. Use a "
-        f"simpler correlation than {correlation!r}; the robust standard errors hold under any."
-    )
+def _root(start: Independent, working: Working, first: Equations) -> tuple[Root, str | None]:
+    """The solution, and what to say if the correlation had to be held."""
+    root, edge = solve(start, working, first), None
+    improper = None if root.converged else root.improper
+    if improper is not None and (held := working.instead_of(improper)) is not None:
+        edge = (
+            f"The working correlation came out as {improper:.4g}, which groups of these sizes "
+            f"cannot have, so it is taken as {held:g}. Robust standard errors hold under any."
+        )
+        root = solve(start, working, first, held)
+    if not root.converged:
+        cause = "the steps did not settle"
+        if root.improper is not None:
+            cause = "the residuals give a working correlation matrix that is not positive definite"
+        raise ConvergenceError(
+            f"The estimating equations were not solved in {root.iterations} iterations: {cause}. "
+            "Use a simpler `correlation`; robust standard errors hold under any."
+        )
+    return root, edge

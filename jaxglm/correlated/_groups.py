@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxglm._memory import require_memory
 from jaxglm.families import Likelihood
 from jaxglm.fitting import Options
 from jaxglm.frames import Table
@@ -43,6 +44,9 @@ def read(
             raise ValueError(f"`{name}` is missing in every row.")
     options = options._replace(cluster=tuple(labellings.values()))
     sample, family = Sample.from_frame(formula, data, family, options, context)
+    rows, width = len(sample.index), len(sample.names[0])
+    advice = "Factors are written out for grouped rows; `glm` with `cluster` keeps them as codes."
+    require_memory(32 * rows * width, f"The copies of a {rows:,} by {width:,} design", advice)
     kept = {
         name: Labelled(codes[sample.positions].astype(np.intp), labels)
         for name, (codes, labels) in found.items()

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxglm._arrays import Array
 from jaxglm.correlated._groups import Labelled
-from jaxglm.correlated._model import LikelihoodModel
+from jaxglm.correlated._model import LikelihoodModel, Residual
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting import Test, wald_p
 from jaxglm.frames import Table
@@ -81,6 +81,12 @@ class MixedModel(LikelihoodModel):
             fit = dataclasses.replace(fit, family=_Averaged(fit.family))
         return self._predicted(fit, rows, scale, interval, level)
 
+    def residuals(self, kind: Residual = "deviance") -> pd.Series | pd.DataFrame:
+        """About the fitted means, which hold the groups' modes."""
+        options = self._sample.options
+        options = options._replace(offset=added(options.offset, self._modes_for(None, None)))
+        return self._residuals(kind, dataclasses.replace(self._sample, options=options))
+
     def _modes_for(self, data: Any, group: Any) -> np.ndarray:
         codes, labels = self._group
         if data is not None:
@@ -101,7 +107,7 @@ class MixedModel(LikelihoodModel):
         """Against a GLM, the estimate of `group_sd` is zero half the time, and adds nothing."""
         if not isinstance(smaller, Model) or type(smaller.fit.family) is not type(self.fit.family):
             return super()._ratio_to(smaller)
-        smaller._require_likelihood("a model without it")
+        smaller._require_maximum()
         statistic, df, p = self._ratio(smaller)
         without = wald_p(np.float64(statistic), df - 1, None) if df > 1 else statistic < 1e-8
         return Test(statistic, df, float(p + without) / 2)

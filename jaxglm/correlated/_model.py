@@ -4,7 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,13 @@ from jaxglm.analysis._nested import Kind, NestedTests
 from jaxglm.correlated._groups import Groups
 from jaxglm.fitting import Fit, FitWarning, Refit, Status, Subspace, Test, wald_p, warn
 from jaxglm.models import Model, Predicting, Sample, Summary, Testing, added, report
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+Residual = Literal["response", "working", "pearson", "deviance"]
+"""The kinds that are functions of one row alone."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -48,12 +55,32 @@ class GroupedModel(Testing, Predicting):
         """The model as text; a notebook shows it as HTML."""
         return report(self.fit, self._sample, self.table(), self._title, self._lines, self._ending)
 
+    def plot_coefficients(
+        self, level: float = 0.95, exponentiate: bool = False, ax: "Axes | None" = None
+    ) -> "Figure":
+        """The estimates with their intervals, without the intercept."""
+        return Model(self.fit, self._sample).plot_coefficients(level, exponentiate, ax)
+
+    def save(self, path: Any) -> NoReturn:
+        raise ValueError(
+            f"The file format has no place for the groups of a {type(self).__name__}. Use "
+            "`pickle`, which keeps the rows too, or write out `table()`."
+        )
+
     def bootstrap(self, *arguments: Any, **named: Any) -> NoReturn:
         self._refuse("bootstrap")
 
     @property
     def _lines(self) -> list[str]:
         return self._facts
+
+    def _residuals(self, kind: Residual, sample: Sample) -> pd.Series | pd.DataFrame:
+        if kind not in get_args(Residual):
+            raise ValueError(
+                f"`kind` must be one of {get_args(Residual)}, not {kind!r}: the other kinds take "
+                "the rows as independent."
+            )
+        return Model(self.fit, sample).residuals(kind)
 
     def _refuse(self, name: str) -> NoReturn:
         raise ValueError(
@@ -63,6 +90,9 @@ class GroupedModel(Testing, Predicting):
 
     def _require_likelihood(self, instead: str) -> None:
         raise ValueError(f"{self._why_not} Use {instead}.")
+
+    def _require_maximum(self) -> None:
+        raise ValueError(f"A {type(self).__name__} is no special case of a `glm`. Pass it last.")
 
     def _tests(self, kind: Kind | None) -> NestedTests:
         kind = self._tests_offered[0] if kind is None else kind  # type: ignore[assignment]

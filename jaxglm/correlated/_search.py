@@ -17,11 +17,13 @@ from jaxglm.solver import Origin, absolute_spectrum, invert
 LADDER = (15, 31, 63, 127, 255, 511)
 """The default tries these numbers of nodes, each checked against the next."""
 _ERROR_PER_GROUP, _ERROR_IN_ALL = 1e-7, 1e-3
+_WORST = 1e-4
+"""The error per group above which the last number of nodes gives no result."""
 
 _FLAT = "the likelihood is flat in some direction, so the data do not determine every parameter"
 _UNBOUNDED = (
     "the terms and the groups together may predict the response perfectly, so that the likelihood "
-    "rises for ever; or the link may let an intercept take the mean out of its range"
+    "rises for ever; or it may not be smooth, as where an intercept can take the mean out of range"
 )
 
 
@@ -63,7 +65,8 @@ class Search:
                 count, error = self._enough(params, count)
         notes = solution.notes._replace(iterations=iterations)
         runaway = notes.undetermined[[*range(self.width), self.sd_at]].any()
-        if notes.status == Status.NOT_CONVERGED or runaway:
+        # Where `group_sd` runs off to infinity, the error of the quadrature can feign a maximum.
+        if notes.status == Status.NOT_CONVERGED or runaway or error > _WORST * self.marginal.count:
             cause = _FLAT if notes.cause == Cause.NOT_IDENTIFIED else _UNBOUNDED
             raise ConvergenceError(f"No maximum was found in {iterations} iterations: {cause}.")
         return Found(params, solution._replace(notes=notes), count, error)

@@ -17,6 +17,7 @@ from jaxglm.correlated._groups import Groups, Labelled
 from jaxglm.solver import Evaluation, Limits, maximise
 
 _MOST_SHOWN = 12
+_HIGHEST = 0.99
 
 
 class Times(NamedTuple):
@@ -60,6 +61,13 @@ class Working(abc.ABC):
     @abc.abstractmethod
     def whiten(self, parameters: Any, rows: np.ndarray) -> np.ndarray:
         """Each group's rows times an inverse root of its correlation matrix; NaN if it has none."""
+
+    def instead_of(self, improper: Any) -> float | None:
+        """A safe value to hold in place of an estimate that gives no correlation matrix.
+
+        Just inside a negative bound, the mean of the largest group would get all the weight.
+        """
+        return _HIGHEST if improper > 0 else 0.0
 
     def named(self, parameters: Any) -> float | pd.DataFrame:
         return float(parameters)
@@ -224,6 +232,9 @@ class Unstructured(Working):
                 return np.full_like(rows, np.nan)
             white[members] = np.linalg.inv(factors)[which] @ rows.take(members, axis=0)
         return white
+
+    def instead_of(self, improper: np.ndarray) -> None:
+        return None
 
     def named(self, parameters: np.ndarray) -> pd.DataFrame:
         return pd.DataFrame(parameters, self.times.labels, self.times.labels)

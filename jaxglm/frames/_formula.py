@@ -152,7 +152,7 @@ class _Reader:
             if token.token == "|" and depth:
                 raise ValueError(
                     "A formula has no random effects such as (1 | group). For fixed effects "
-                    "write C(group)."
+                    "write C(group); for a random intercept, use glmm(..., group=)."
                 )
 
     def _expression(self, code: str) -> Expression:

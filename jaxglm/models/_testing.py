@@ -99,9 +99,12 @@ class Testing(Fitted):
 
     def _ratio_to(self, smaller: "Testing") -> Test:
         self._require_likelihood("test='wald'")
-        if smaller._sample.options.penalty is not None or smaller.status == Status.NOT_CONVERGED:
-            raise ValueError("The smaller model is penalised or unconverged, so it is no maximum.")
+        smaller._require_maximum()
         return lr_test(smaller.fit, self.fit)
+
+    def _require_maximum(self) -> None:
+        if self._sample.options.penalty is not None or self.status == Status.NOT_CONVERGED:
+            raise ValueError("The smaller model is penalised or unconverged, so it is no maximum.")
 
     def _require_likelihood(self, instead: str) -> None:
         if self._robust:
