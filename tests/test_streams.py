@@ -1,6 +1,8 @@
 """Fits from blocks of arrays and from memory maps."""
 
+import gc
 import signal
+import weakref
 
 import numpy as np
 import pytest
@@ -102,6 +104,24 @@ def test_bad_sources_are_named():
     ]:
         with pytest.raises(error, match=message):
             jg.fit(source, None, "poisson", **options)
+
+
+def test_blocks_are_let_go_without_the_garbage_collector():
+    X, y = simulate("poisson", 100)
+    alive, most = weakref.WeakValueDictionary(), []
+
+    def source():
+        for _ in range(8):
+            alive[len(most)] = block = X.copy()
+            most.append(len(alive))
+            yield block, y
+
+    gc.disable()
+    try:
+        jg.fit(source, None, "poisson")
+    finally:
+        gc.enable()
+    assert max(most) <= 3
 
 
 def test_an_interrupt_ends_the_fit_within_a_block():

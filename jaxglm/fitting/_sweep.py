@@ -228,15 +228,16 @@ class HostSweep:
         capacity = self._blocks[0] * max(
             2, _power_below(wanted / self._blocks[0], 4 if shared else 2)
         )
-        self._spans = _spans(self.rows, self._blocks[0], capacity)
+        self._spans = spans = _spans(self.rows, self._blocks[0], capacity)
         if rows.is_sparse:  # each chunk costs a whole matrix, so there are no short ones
             capacity = max(self._blocks[0], _SPARSE_CHUNK)
             count = CORES * math.ceil(self.rows / (CORES * capacity))
             edges = np.unique(np.linspace(0, self.rows, count + 1).astype(int)).tolist()
             self._spans = list(map(slice, edges, edges[1:]))
 
+        # It must not refer to `self`: a cycle would keep the rows until a garbage collection.
         def chunk(index: int) -> WindowSweep:
-            return WindowSweep(rows, self._spans[index], capacity, place.dtype)
+            return WindowSweep(rows, spans[index], capacity, place.dtype)
 
         # What needs converting is converted anew in each sweep, so that no copy of X is held.
         self._chunk = functools.cache(chunk) if shared or len(self._spans) == 1 else chunk

@@ -115,8 +115,9 @@ class Table:
             names, self.index = list(data.columns), data.index
             self._column_at = lambda position: data[names[position]]
         elif isinstance(data, Mapping):
-            names, self.index = list(data), pd.RangeIndex(_common_length(data))
-            self._column_at = lambda position: self._spread(data[names[position]])
+            names, rows = list(data), _common_length(data)
+            self.index = pd.RangeIndex(rows)
+            self._column_at = lambda position: _spread(data[names[position]], rows)
         else:
             frame = nw.from_native(data, eager_only=True, pass_through=True)
             if not isinstance(frame, nw.DataFrame):
@@ -139,9 +140,6 @@ class Table:
                 if given is not None
             },
         )
-
-    def _spread(self, values: Any) -> Any:
-        return [values] * len(self.index) if _is_single(values) else values
 
     def labels(self, given: Any, option: str) -> tuple[Floats, pd.Index]:
         """Each row's code, NaN if its label is missing, and the labels in order of appearance."""
@@ -175,6 +173,10 @@ class Table:
         if not holds_numbers(series):
             raise ValueError(f"{what} must hold numbers, not {series.dtype} values. Convert it.")
         return series.to_numpy(np.float64, copy=True, na_value=np.nan)
+
+
+def _spread(values: Any, rows: int) -> Any:
+    return [values] * rows if _is_single(values) else values
 
 
 def _is_single(values: Any) -> bool:
