@@ -137,12 +137,49 @@ def test_a_separated_coefficient_has_one_limit():
         m.wald_test(lambda b: jnp.exp(-b["x"]), 0.5)
 
 
+def test_firth_uses_the_penalised_likelihood():
+    y, X = np.array([0, 0, 0, 1, 1, 1, 1.0]), np.c_[np.ones(7), np.arange(7.0)]
+    m = jg.glm("y ~ x", {"y": y, "x": X[:, 1]}, "binomial", penalty=jg.Firth())
+
+    def penalised(*coef):
+        eta = X @ coef
+        information = X.T * special.expit(eta) * special.expit(-eta) @ X
+        return np.sum(special.log_expit((2 * y - 1) * eta)) + np.linalg.slogdet(information)[1] / 2
+
+    def ratio(slope):
+        best = optimize.minimize_scalar(lambda a: -penalised(a - 2.5 * slope, slope))
+        return 2 * (penalised(*m.coef) + best.fun)
+
+    assert_same([*map(ratio, m.confint(method="profile").loc["x"])], CRITICAL, 1e-6)
+    assert_same(m.anova()["statistic"], ratio(0), 1e-6)
+    ridge = jg.glm("y ~ x", {"y": y, "x": X[:, 1]}, "binomial", penalty=jg.Ridge(0.1))
+    with pytest.raises(ValueError, match="no chi-square distribution"):
+        ridge.anova()
+
+
+def test_a_profile_follows_the_edge_of_the_domain():
+    x = np.linspace(0.1, 1, 12)
+    y = np.array([0, 0, 0, 1, 0, 2, 1, 3, 2, 5, 3, 4.0])
+    with quietly():
+        m = jg.glm("y ~ x", {"y": y, "x": x}, jg.Poisson("identity"))
+    assert m.status == jg.Status.BOUNDARY
+
+    def loss(slope, held):
+        return -stats.poisson.logpmf(y, held + slope * x).sum()
+
+    for held in m.confint(method="profile", names="Intercept").iloc[0]:
+        least = max(-held / x) + 1e-12
+        inner = optimize.minimize_scalar(loss, bounds=(least, 50), args=(held,)).fun
+        assert_same(2 * (m.loglik + min(loss(least, held), inner)), CRITICAL, 1e-5)
+
+
 def test_delta_method():
     m, (estimate, se) = jg.glm(FULL, FIRMS, "poisson"), R["delta"]
     found = m.contrast(lambda b: b["Intercept"] / b[1]).iloc[0]
     assert_same(found[["estimate", "se"]], R["delta"], 1e-6)
     assert_same(m.fit.wald_test(lambda b: b[0] / b[1], 1)[0], ((estimate - 1) / se) ** 2, 1e-6)
     assert_same(m.wald_test(lambda b: b[2:5]), m.wald_test(np.eye(9)[2:5]))
+    assert_same(m.contrast(jnp.exp)["se"], m.table(exponentiate=True)["se"])
     with pytest.raises(TypeError, match=r"jax\.numpy"):
         m.wald_test(lambda b: np.exp(b[1]))
 

@@ -20,6 +20,7 @@ OPTIONS = {f"HC{k}": {"cov": f"HC{k}"} for k in range(4)} | CLUSTERED
 def test_agrees_with_sandwich(kind):
     m = jg.glm(FULL, FIRMS, "poisson", **OPTIONS[kind])
     assert_same(m.se, np.array(R["robust_poisson"][kind], float), 1e-6)
+    assert ("came out negative" in m.summary()) == m.se.isna().any()
 
 
 def test_expected_information_and_a_dispersion():
@@ -40,6 +41,18 @@ def test_two_ways_under_vmap(x64):
     for found, ways in zip(se, [["sector", "batch"], "batch"], strict=False):
         assert_same(found, jg.glm(SMALL, FIRMS, "poisson", cluster=ways).se)
     assert np.isnan(se[2]).all()
+
+
+def test_repeats_and_clusters_of_one_row():
+    repeats, labels = np.arange(len(Y)) % 3, np.arange(len(Y)) % 230
+    repeats[:180] += 1
+    written = np.repeat(np.arange(len(Y)), repeats)
+    for cov, cluster in [("HC3", None), ("HC1", labels)]:
+        short = jg.fit(X, Y, "poisson", freq_weights=repeats, cov=cov, cluster=cluster)
+        cluster = None if cluster is None else cluster[written]
+        assert_same(
+            short.cov, jg.fit(X[written], Y[written], "poisson", cov=cov, cluster=cluster).cov
+        )
 
 
 def test_everything_uses_it_or_says_why_not():

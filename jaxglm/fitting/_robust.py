@@ -1,5 +1,6 @@
 """Sandwich covariances: the inverse information on either side of the scores' own spread."""
 
+import functools
 from typing import cast
 
 import jax
@@ -29,11 +30,13 @@ def sandwich(sweep: Sweep, problem: Problem, optimum: Optimum, rank: Array) -> A
         meat = meat.low_rank() if isinstance(meat, Arrow) else meat
     else:
         sweep = cast(RowSweep, sweep)
+        scores = sweep.map(_scores, model, point)
+        of = functools.partial(_cluster_meat, sweep, problem, point, *scores)
         first, *others = map(_from_zero, problem.clusters)
-        meat = _cluster_meat(sweep, problem, point, first)
+        meat = of(first)
         for second in others:  # rows that share both clusters would count twice
-            meat += _cluster_meat(sweep, problem, point, second)
-            meat += -1 * _cluster_meat(sweep, problem, point, _crossed(first, second))
+            meat += of(second)
+            meat += -1 * of(_crossed(first, second))
     if problem.choices.cov == "HC1":
         meat *= (nobs - bool(problem.clusters)) / xp.where(nobs > rank, nobs - rank, 1)
     return inverse @ meat @ inverse
@@ -63,10 +66,13 @@ def _row_meat(rows: Rows, model: Model, point: Point, choices: Choices, inverse:
         for _ in range(1 if choices.cov == "HC2" else 2):
             eta = _times(root, eta[:, None])[:, 0]
             extra = extra * (root[0] if len(root) == 1 else 1)
-    products = (
-        a[:, None] * b / _repeats(block) for a, b in ((eta, eta), (extra, eta), (extra, extra))
-    )
-    return (block.arrow if isinstance(inverse, LowRank) else block.matrix)(Curvatures(*products))
+    products = _products(Slopes(eta, extra), _repeats(block))
+    return (block.arrow if isinstance(inverse, LowRank) else block.matrix)(products)
+
+
+def _products(scores: Slopes, repeats: Array) -> Curvatures:
+    pairs = (scores.eta, scores.eta), (scores.extra, scores.eta), (scores.extra, scores.extra)
+    return Curvatures(*(a[:, None] * b / repeats for a, b in pairs))
 
 
 def _times(a: Array, b: Array) -> Array:
@@ -90,25 +96,42 @@ def _inverse_root(hat: Array) -> Array:
     return jax.lax.fori_loop(0, _ROOT_STEPS, newton_schulz, start)[1]
 
 
+def _finite_scores(block: Block) -> Slopes:
+    return jax.tree.map(lambda s: jnp.where(jnp.isfinite(s), s, 0), block.terms(_terms.first_order))
+
+
 def _scores(rows: Rows, model: Model, point: Point) -> tuple[Array, Array]:
     block = Block(rows, model, point)
-    scores = block.terms(_terms.first_order).joined().T
-    return jnp.where(jnp.isfinite(scores), scores, 0), block.active
+    return _finite_scores(block).joined().T, block.active
 
 
-def _cluster_meat(sweep: RowSweep, problem: Problem, point: Point, codes: Array) -> Array:
+def _squares_of_single_rows(rows: Rows, model: Model, point: Point) -> Array:
+    block = Block(rows, model, point)
+    return block.matrix(_products(_finite_scores(block), 1))
+
+
+def _cluster_meat(
+    sweep: RowSweep, problem: Problem, point: Point, scores: Array, active: Array, codes: Array
+) -> Array:
     """G / (G - 1) times the sum of squares of the clusters' scores."""
     xp, model = namespace(point), problem.model
-    scores, active = sweep.map(_scores, model, point)
     designs = model.layout.per_predictor(sweep.designs)
+    length = {"length": len(codes)} if xp is jnp else {}
+    sizes = xp.bincount(codes, active.astype(scores.dtype), **length)
     if problem.choices.sparse:
         factor = designs[0].large_factor if problem.choices.eliminating else None
         penalised = problem.penalty is not None
         squares = cluster_squares(gradients(designs, scores), codes, model, factor, penalised)
+    elif xp is np and np.sum(sizes == 1) > 0.7 * len(codes):
+        # The clusters' sums would be as large as X. Take each row alone, and correct for the rest.
+        shared = sizes[codes] > 1
+        joint, apart = (
+            _dense_cluster_squares(designs, scores * shared[:, None], groups, model)
+            for groups in (np.cumsum(sizes > 1)[codes], np.cumsum(shared))
+        )
+        squares = sweep.add(_squares_of_single_rows, model, point) + joint - apart
     else:
         squares = _dense_cluster_squares(designs, scores, codes, model)
-    length = {"length": len(codes)} if xp is jnp else {}
-    sizes = xp.bincount(codes, active.astype(scores.dtype), **length)
     count = xp.sum(sizes > 0, dtype=scores.dtype)
     return squares * xp.where(count > 1, count / xp.maximum(count - 1, 1), xp.nan)[()]
 
@@ -122,7 +145,7 @@ def _dense_cluster_squares(
     parts = [d.grouped_sums(scores[:, k], codes) for k, d in enumerate(designs)]
     extras = Dense([scores[:, len(designs) :]])
     parts += [extras.grouped_sums(xp.ones_like(scores[:, 0]), codes)] if extras.width else []
-    sums = xp.concatenate(parts, axis=1)
+    sums = xp.concatenate(parts, axis=1) if parts[1:] else parts[0]
     if model.centres is not None:
         sums = sums @ model.uncentred(xp.eye(model.layout.size, dtype=sums.dtype))
     return sums.T @ sums
@@ -137,7 +160,8 @@ def _from_zero(labels: Array) -> Array:
 
 def _crossed(first: Array, second: Array) -> Array:
     """Codes for the pairs that occur."""
-    xp = namespace(first)
-    order = xp.lexsort((first, second))
-    changes = (xp.diff(first[order]) != 0) | (xp.diff(second[order]) != 0)
-    return xp.cumsum(xp.concatenate([xp.zeros(1, bool), changes]))[xp.argsort(order)]
+    if namespace(first) is np:
+        return _from_zero(first.astype(np.int64) * len(second) + second)
+    order = jnp.lexsort((first, second))  # that product could overflow 32 bits
+    changes = (jnp.diff(first[order]) != 0) | (jnp.diff(second[order]) != 0)
+    return jnp.cumsum(jnp.concatenate([jnp.zeros(1, bool), changes]))[jnp.argsort(order)]

@@ -113,6 +113,8 @@ def _notes(fit: Fit, sample: Sample, ending: str | None) -> list[str]:
     if ways := sample.cluster_counts:
         counts = " and ".join(f"{count:,}" for count in ways)
         notes.append(f"Standard errors are robust to {counts} clusters")
+        if np.any(fit.estimates.cov.diagonal() < 0):
+            notes[-1] += "; some are missing, as a two-way variance came out negative"
     elif sample.options.cov not in ("model", None):
         notes.append(f"Standard errors are robust ({sample.options.cov})")
     if fit.status == Status.NOT_CONVERGED:
