@@ -20,7 +20,7 @@ OPTIONS = {f"HC{k}": {"cov": f"HC{k}"} for k in range(4)} | CLUSTERED
 def test_agrees_with_sandwich(kind):
     m = jg.glm(FULL, FIRMS, "poisson", **OPTIONS[kind])
     assert_same(m.se, np.array(R["robust_poisson"][kind], float), 1e-6)
-    assert ("came out negative" in m.summary()) == m.se.isna().any()
+    assert ("two-way variance" in m.summary()) == m.se.isna().any()
 
 
 def test_expected_information_and_a_dispersion():

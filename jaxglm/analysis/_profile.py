@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 from scipy import optimize
 
-from jaxglm.fitting import Refitter, Subspace
+from jaxglm.fitting import ConvergenceError, Refitter, Subspace
 
 _STEPS = 4.0 ** np.arange(13)
 _FURTHEST_OUT = 6
@@ -17,7 +17,7 @@ _OUTSIDE_DOMAIN = 1e3
 
 
 def profile_limits(refitter: Refitter, index: int, critical: float) -> tuple[float, float]:
-    """For coefficient `index`. `critical` is on the scale of z."""
+    """For coefficient `index`; NaN where a refit fails. `critical` is on the scale of z."""
     fit = refitter.fit
     estimate, se = (fit.layout.flatten(values)[index] for values in (fit.coef, fit.se))
     if fit.estimates.aliased[index] or np.isnan(critical * fit.dispersion):
@@ -28,8 +28,14 @@ def profile_limits(refitter: Refitter, index: int, critical: float) -> tuple[flo
         return estimate, estimate
     # The first step is to the Wald limit, or else moves a linear predictor by about 1.
     unit = critical * se if se > 0 else 1 / refitter.spreads[index]
-    lower, upper = (_limit(refitter, index, critical, estimate, side * unit) for side in (-1, 1))
-    return lower, upper
+
+    def limit(step: float) -> float:
+        try:
+            return _limit(refitter, index, critical, estimate, step)
+        except ConvergenceError:
+            return np.nan
+
+    return limit(-unit), limit(unit)
 
 
 def _limit(refitter: Refitter, index: int, critical: float, estimate: float, step: float) -> float:

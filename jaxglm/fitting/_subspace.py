@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jaxglm._arrays import Array
+from jaxglm._memory import require_memory
 from jaxglm.fitting._objective import evaluation, limits
 from jaxglm.fitting._problem import Model
 from jaxglm.fitting._reopened import Reopened
@@ -44,6 +45,7 @@ class Subspace(NamedTuple):
     @classmethod
     def holding(cls, size: int, held: Any) -> Self:
         """The parameters at the positions `held` are zero."""
+        require_memory(48 * size**2, f"A test among {size:,} coefficients", "Use `wald_test`.")
         mask = np.isin(np.arange(size), held)
         return cls(np.zeros(size), np.diag(1.0 - mask))
 

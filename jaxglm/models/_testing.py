@@ -1,5 +1,6 @@
 """The tests and intervals of a model."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ import pandas as pd
 from jaxglm.analysis import lr_test
 from jaxglm.analysis._nested import Kind, NestedTests
 from jaxglm.analysis._profile import profile_limits
-from jaxglm.fitting import Firth, Refitter, Reopened, Status, Subspace, Test
+from jaxglm.fitting import Firth, FitWarning, Refitter, Reopened, Status, Subspace, Test
 from jaxglm.models._anova import anova_table
 from jaxglm.models._bootstrap import Bootstrap, Resampling, bootstrap
 from jaxglm.models._fitted import Fitted
@@ -39,6 +40,13 @@ class Testing(Fitted):
             return self.table(level)[["lower", "upper"]].iloc[positions]
         critical, refitter = critical_value(self.fit, level), self._refitter("method='wald'")
         limits = [profile_limits(refitter, index, critical) for index in positions]
+        if (lost := np.isnan(limits).any(axis=1) & ~self.fit.estimates.aliased[positions]).any():
+            warnings.warn(
+                f"The profile of {list(positions.index[lost])} could not be followed to its end, "
+                "so a limit is NaN. The likelihood may be flat there, or the dispersion unknown.",
+                FitWarning,
+                stacklevel=2,
+            )
         return pd.DataFrame(limits, positions.index, ["lower", "upper"])
 
     def wald_test(self, hypothesis: str | Callable[..., Any] | Any, r: Any = 0) -> Test:
