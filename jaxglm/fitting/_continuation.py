@@ -102,9 +102,9 @@ class Continuation:
 
         It is infinite if that fit fails, or if a column is not finite.
         """
-        lasso, before = self.chosen.lasso, self.last
-        zeroed = before._replace(params=np.where(lasso > 0, 0, before.params))
-        huge = np.sqrt(np.finfo(lasso.dtype).max) * (lasso[self.chosen.positions] > 0)
+        lasso, charged = self.chosen.lasso, self.chosen.charged
+        zeroed = self.last._replace(params=np.where(charged, 0, self.last.params))
+        huge = np.sqrt(np.finfo(lasso.dtype).max) * charged[self.chosen.positions]
         null = self._exactly(self.chosen.problem(0)._replace(lasso=huge), zeroed)
         if null.notes.status >= Status.NOT_CONVERGED:
             return np.inf

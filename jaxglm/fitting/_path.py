@@ -57,8 +57,8 @@ class PathFitter:
     def trace(self, strengths: Array) -> Trace:
         """`strengths` fall. If every fit fails that is an error, and if some do, a warning."""
         with self._place.scope(), progress(len(strengths), "fit") as bar:
-            optima = []
-            for optimum in self._walk.follow(strengths):
+            optima = [self._null] * np.sum(strengths >= self.largest) if self.largest else []
+            for optimum in self._walk.follow(strengths[len(optima) :]):
                 optima.append(optimum)
                 bar.update()
             totals = list(self._walk.totals(_params(optima)))

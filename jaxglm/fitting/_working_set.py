@@ -37,6 +37,7 @@ class WorkingSet:
         assert whole.penalty is not None
         self.rows, self.whole, self._place = _with_finite_idle_rows(rows), whole, place
         self.lasso, self._ridge = whole.lasso, whole.penalty.diagonal()
+        self.charged = self.lasso + self._ridge > 0
         self._width = _NARROWEST if gains_by_screening(rows) else rows.width
         self.choose(np.where(self.lasso == 0, np.inf, 0))
 
@@ -62,7 +63,7 @@ class WorkingSet:
                 kept[at][layout.intercept :] = own
             self.positions = np.flatnonzero(kept)
         what = f"The matrices for {self.positions.size:,} coefficients"
-        require_memory(80 * self.positions.size**2, what, "Raise the strength or `l1_ratio`.")
+        require_memory(240 * self.positions.size**2, what, "Raise the strength or `l1_ratio`.")
         self.sweep, self.model = HostSweep(rows, self._place), model
 
     def problem(self, strength: float) -> Problem:

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,10 @@ from jaxglm.fitting import (
 from jaxglm.models._fitted import Fitted
 from jaxglm.models._glm import callers_names
 from jaxglm.models._model import Model
-from jaxglm.models._path_plot import plot_path
 from jaxglm.models._sample import Sample
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 Strength: TypeAlias = float | Literal["best", "one_se"]
 
@@ -181,8 +183,10 @@ class Path:
         model = self.model(strength)
         return model.predict(data, scale=scale, offset=offset, exposure=exposure, columns=columns)
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A matplotlib figure of the coefficients, and below them any held-out loss."""
+        from jaxglm.models._path_plot import plot_path
+
         coef = self.coef.set_axis(self._sample.flat_names(self._family), axis=1)
         constants = [name == "Intercept" for names in self._sample.names for name in names]
         marks = {} if self._held_out is None else {"one_se": self.one_se, "best": self.best}

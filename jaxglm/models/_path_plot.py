@@ -1,4 +1,4 @@
-"""The figure of a path."""
+"""The figure of a path. Importing this needs matplotlib."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,19 +6,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxglm.models._plots import Axes, Figure, pyplot
+
 _MOST_NAMED = 10
 
 
 def plot_path(
     coef: pd.DataFrame, table: pd.DataFrame, measure: str, marks: Mapping[str, float]
-) -> Any:
+) -> Figure:
     """The first coefficients to enter are named. `marks` are the strengths that were chosen."""
-    from matplotlib import pyplot as plt
-
-    figure, axes = plt.subplots(
+    figure, panels = pyplot.subplots(
         1 + bool(marks), sharex=True, figsize=(8, 6.5 if marks else 4), layout="constrained"
     )
-    axes, strengths = np.atleast_1d(axes), coef.index.to_numpy()
+    axes, strengths = np.atleast_1d(panels), coef.index.to_numpy()
     present = (coef.abs() > 0).sum()
     order = present[present > 0].sort_values(ascending=False, kind="stable").index
     named = order[:_MOST_NAMED]
@@ -42,7 +42,7 @@ def plot_path(
     return figure
 
 
-def _legend(axes: Any, handles: list[Any], labels: list[str]) -> None:
+def _legend(axes: Axes, handles: list[Any], labels: list[str]) -> None:
     legend = axes.legend(
         handles, [""] * len(labels), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
     )

@@ -1,0 +1,142 @@
+"""Paths against glmnet, and against their optimality conditions in NumPy."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from scipy import sparse, special, stats
+from support import assert_same, simulate
+
+import jaxglm as jg
+
+HERE = Path(__file__).parent
+X, Y = simulate("logit")
+
+
+def assert_optimal(coef, mean_score, strength, ratio=1.0, atol=1e-5):
+    """`strength` has an entry for each coefficient."""
+    slope = mean_score - (1 - ratio) * strength * coef
+    allowed = np.clip(slope, -ratio * strength, ratio * strength)
+    assert_same(slope, np.where(coef == 0, allowed, ratio * strength * np.sign(coef)), 0, atol)
+
+
+def test_cross_validated_path_is_glmnets():
+    expected = json.loads((HERE / "reference/path.json").read_text())
+    data = pd.read_csv(HERE / "data/cowles.csv").rename(columns={"sex": "_$sex$"})
+    row = np.arange(len(data))
+    data = data.assign(w=1 + row % 3, o=np.cos(row) / 5, fold=[f"f{k}" for k in row % 7 % 4])
+    data = pd.concat([data[:1].assign(extraversion=np.nan, fold=None), data], ignore_index=True)
+    arguments = "volunteer ~ `_$sex$` + extraversion + neuroticism", data, "binomial"
+    options = {"l1_ratio": 0.5, "weights": "w", "offset": "o"}
+    path = jg.path(*arguments, **options, strengths=expected["strengths"][::-1], folds="fold")
+
+    table = path.table()
+    assert_same(path.coef, expected["coef"], 0, 1e-5)
+    assert np.array_equal(path.coef == 0, np.array(expected["coef"]) == 0)
+    assert_same(table["loss"] * data["w"][1:].sum(), expected["deviance"], 1e-6)
+    assert_same(table["cv_loss"], expected["cv_loss"], 1e-6)
+    assert_same(table["cv_se"], expected["cv_se"], 1e-4)
+    assert (path.best, path.one_se) == (expected["best"], expected["one_se"])
+
+    coef = np.array(expected["coef"][expected["strengths"].index(path.best)])
+    new = {"_$sex$": ["male"], "extraversion": [3], "neuroticism": [5], "o": [0.5]}
+    assert_same(path.predict(new), special.expit(coef @ [1, 1, 3, 5] + 0.5))
+    assert "ElasticNet" in path.model("one_se").summary()
+
+    default = jg.path(*arguments, **options, strengths=5)
+    assert_same(default.strengths, expected["largest"] * np.geomspace(1, 1e-4, 5), 1e-6)
+    assert default.table()["nonzero"].tolist()[::4] == [1, 4]
+
+    figure = path.plot()
+    figure.canvas.draw()
+    names = {text.get_text() for text in figure.axes[0].get_legend().get_texts()}
+    assert names == set(path.coef.columns[1:])
+    assert_same(figure.axes[1].lines[0].get_ydata(), table["cv_loss"])
+    pyplot.close(figure)
+
+
+def test_wide_design_is_checked_on_all_columns():
+    rng = np.random.default_rng(0)
+    wide = rng.normal(size=(30, 100_000))
+    y = wide[:, [5, 70_000]] @ [2, -2] + rng.normal(size=30)
+    wide[:, 0], wide[:, 5], wide[0], y[0] = 1, wide[:, 5] + 1e4, np.nan, np.nan
+    repeats, factors = np.arange(30) % 3 + (np.arange(30) > 0), np.ones(100_000)
+    factors[[0, 99_999]] = 0
+    options = {"freq_weights": repeats}
+
+    def mean_score(coef):
+        residual = repeats[1:] * (y[1:] - wide[1:] @ coef)
+        return residual @ wide[1:] / repeats.sum()
+
+    fit = jg.fit(wide, y, "gaussian", penalty=jg.Lasso(0.05 * factors), **options)
+    assert_optimal(fit.coef, mean_score(fit.coef), 0.05 * factors, atol=1e-6)
+    assert_same(fit.df_resid, repeats.sum() - np.count_nonzero(fit.coef))
+    assert_same(fit.deviance, repeats[1:] @ (y - fit.predict(wide))[1:] ** 2)
+
+    path = jg.path(wide, y, "gaussian", strengths=10, penalty_factors=factors, **options)
+    assert_same(path.strengths[-1], 0.01 * path.strengths[0])
+    for strength, coef in zip(path.strengths, path.coef.to_numpy(), strict=True):
+        assert_optimal(coef, mean_score(coef), strength * factors)
+    assert_same(path.model(0.05).coef, fit.coef, atol=1e-6)
+
+    wide[7, 54_321] = np.inf
+    with pytest.raises(ValueError, match="row 7, column 54321"):
+        jg.fit(wide, y, "gaussian", penalty=jg.Lasso(0.05 * factors), **options)
+
+
+def test_several_predictors_on_sparse_columns():
+    dense = np.where(np.abs(X[:, 1:]) > 0.6, X[:, 1:], 0)
+    y = np.argmax(2 * dense + np.random.default_rng(1).gumbel(size=dense.shape), axis=1)
+    path = jg.path(sparse.csr_array(dense), y, jg.Multinomial(), intercept=True, strengths=9)
+    design = np.column_stack([X[:, 0], dense])
+    for strength, flat in zip(path.strengths, path.coef.to_numpy(), strict=True):
+        coef = flat.reshape(2, 4)
+        chances = special.softmax(np.vstack([0 * y, coef @ design.T]), axis=0)
+        score = (np.eye(3)[y].T - chances)[1:] @ design / len(y)
+        assert_optimal(coef, score, strength * (np.arange(4) > 0))
+    assert path.table()["nonzero"].tolist()[::8] == [2, 8]
+
+
+def test_estimated_extra_is_scored_by_its_likelihood():
+    y = np.random.default_rng(2).negative_binomial(1, 1 / (1 + np.exp(1 + X[:, 1] / 2)))
+    folds, strengths = np.arange(len(y)) % 2, [0.3, 0.05]
+    family = jg.NegativeBinomial()
+    path = jg.path(X, y, family, strengths=strengths, folds=folds, penalty_factors={"x3": 0})
+    loss = np.zeros(2)
+    for out in (folds == 0, folds == 1):
+        part = jg.path(X[~out], y[~out], family, strengths=strengths, penalty_factors=[0, 1, 1, 0])
+        theta, mean = part.extra["theta"][:, None], np.exp(part.coef.to_numpy() @ X.T)
+        loss -= stats.nbinom.logpmf(y, theta, theta / (theta + mean))[:, out].mean(axis=1)
+        score = ((y - mean) * theta / (theta + mean))[:, ~out] @ X[~out] / 30
+        assert_optimal(part.coef.to_numpy(), score, np.outer(strengths, [0, 1, 1, 0]), atol=1e-4)
+    assert path.measure == "-2 log-likelihood"
+    assert_same(path.table()["cv_loss"], loss, 1e-4)
+
+
+def test_random_folds_follow_the_seed():
+    options = {"weights": 1, "offset": 0, "strengths": 3, "folds": 3}
+    a, b, c = (jg.path(X, Y, "binomial", seed=s, **options).table()["cv_loss"] for s in (1, 1, 2))
+    assert a.equals(b)
+    assert not a.equals(c)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strengths": [0.1, 0]}, "positive, finite"),
+        ({"min_ratio": 2}, "between 0 and 1"),
+        ({"l1_ratio": 2}, "between 0 and 1"),
+        ({"l1_ratio": 0}, "no default grid"),
+        ({"folds": 61}, "from 2 to the 60 rows"),
+        ({"folds": [1, 2]}, "a label for each"),
+        ({"folds": np.ones(60)}, "two or more"),
+        ({"penalty_factors": {"age": 0}}, "not among"),
+        ({}, "needs cross-validation"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        jg.path(X, Y, "binomial", weights=1, offset=0, **{"strengths": 2} | options).model()
