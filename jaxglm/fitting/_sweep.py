@@ -233,7 +233,7 @@ class HostSweep:
             capacity = max(self._blocks[0], _SPARSE_CHUNK)
             count = CORES * math.ceil(self.rows / (CORES * capacity))
             edges = np.unique(np.linspace(0, self.rows, count + 1).astype(int)).tolist()
-            self._spans = list(map(slice, edges, edges[1:]))
+            self._spans = spans = list(map(slice, edges, edges[1:]))
 
         # It must not refer to `self`: a cycle would keep the rows until a garbage collection.
         def chunk(index: int) -> WindowSweep:
