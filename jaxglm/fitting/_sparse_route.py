@@ -152,7 +152,8 @@ class _Search:
         sides = np.sign(score) * (np.abs(score) >= (1 - 1e-12) * most)
         if (penalty := self.problem.penalty) is not None:
             sides *= penalty.diagonal() == 0
-        return self._leap(sides * np.abs(move) * self.problem.model.layout.is_coef, move)
+        alone = np.abs(score / self._holding(self.point).information.diagonal())
+        return self._leap(sides * alone * (self.problem.model.layout.is_coef & ~self.held), move)
 
     def _leap_by_rows(self, move: Array) -> bool:
         return self._leap(self._null_space_without(move).through(move))
@@ -211,7 +212,7 @@ class _Search:
             self._add(_moves, Point(move, guarded=True), light=True)[0]
             for move in (direction, direction * ~empty)
         )
-        return empty & (rest * whole > whole**2 / 2)
+        return empty & (np.abs(rest - whole) < 1e-9 * np.abs(whole))
 
     def failure(self, notes: Notes) -> Optimum:
         """The verdict if the design is too wide for the thorough route, and else its start."""
@@ -237,12 +238,13 @@ def _along(block: Block, move: Array) -> Array:
 
 
 def _moves(rows: Rows, model: Model, point: Point) -> tuple[Array, Array, Array]:
-    """`X'W X params`, the sum of squares of `X params`, and that of its terms."""
+    """`X'W sign(X params)`, the sum of squares of `X params`, and that of its terms."""
     block = Block(rows, model, point)
     moves, count = _along(block, point.params), model.layout.coef_count
     extra = jnp.zeros((len(model.layout.bounded), moves.shape[1]), moves.dtype)
     squares = jnp.concatenate([design.weighted_squares(block.weight) for design in block.designs])
-    pull = block.vector(Slopes(block.weight * moves, extra))
+    sides = jnp.sign(moves) * (jnp.abs(moves) > _LEAST_MOVE / 2)
+    pull = block.vector(Slopes(block.weight * sides, extra))
     return pull, jnp.sum(block.weight * moves**2), squares @ point.params[:count] ** 2
 
 
