@@ -204,7 +204,7 @@ def _spread(inspection: Inspection, labels: Labels) -> Finding:
     grouped = inspection.rows.trials is not None or inspection.family.takes_trials
     within = inspection.precision if grouped else 1
     if is_counting(inspection.family) and not grouped:
-        within = np.nan_to_num(counts(inspection))
+        within = np.nan_to_num(counts(inspection)) / _FEWEST_PER_PARAMETER
     sizes = inspection.repeats * np.maximum(within, 1)
     enough = min(_FEWEST_DIFFERING, _LEAST_SHARE_DIFFERING * sizes.sum())
     differing = _rows_differing(inspection, predictors, sizes, enough)

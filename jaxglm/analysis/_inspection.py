@@ -10,7 +10,18 @@ import numpy as np
 from jaxglm._arrays import Array
 from jaxglm.analysis._rows import Row, observed_means, per_row, repeats_of, values_of
 from jaxglm.families import Likelihood
-from jaxglm.fitting import Block, Choices, Fit, Model, Options, Point, Reopened, Rows, row_terms
+from jaxglm.fitting import (
+    Block,
+    Choices,
+    Fit,
+    Model,
+    Options,
+    Point,
+    Reopened,
+    Rows,
+    row_terms,
+    terms,
+)
 
 _WELL_CONDITIONED = 1e6
 _EXACTLY_FITTED = 1e-9
@@ -35,6 +46,15 @@ class Deletion(NamedTuple):
     """(n, D): the parameters would fall by the inverse information times J' pull."""
     distance: Array
     """That change squared, in the metric of the information."""
+
+
+class Sums(NamedTuple):
+    """The link test adds the squared predictor as a column. Its terms come with the others',
+    since most of a sweep's cost, and of its compilation, is the family's derivatives."""
+
+    information: Array
+    square_cross: Array
+    square_size: Array
 
 
 class Inspection:
@@ -76,6 +96,10 @@ class Inspection:
         return self.fit.nobs * self.family.responses_per_row - self.fit.df_resid
 
     @functools.cached_property
+    def sums(self) -> Sums:
+        return self.reopened.add(_sums, self.choices, None)
+
+    @functools.cached_property
     def whole_root(self) -> np.ndarray:
         """R, with R R' the inverse information in the solver's parameters, at dispersion 1.
 
@@ -83,14 +107,15 @@ class Inspection:
         """
         problem, estimates = self.reopened.problem, self.fit.estimates
         dropped = problem.lasso is not None and (problem.lasso > 0) & (estimates.finite == 0)
-        root, basis = np.diag(1.0 * ~(estimates.aliased | dropped)), None
-        for _ in range(3):
-            matrix = self.reopened.add(_information, self.choices, basis)
-            matrix = root @ matrix @ root if basis is None else matrix
+        root = np.diag(1.0 * ~(estimates.aliased | dropped))
+        matrix = root @ self.sums.information @ root
+        for attempt in range(3):
+            if attempt:  # another pass, in the basis found so far, regains the lost digits
+                matrix = self.reopened.add(_sums, self.choices, root).information
             if problem.penalty is not None:
                 matrix = matrix + root.T @ problem.penalty @ root
             step, condition = _inverse_root(matrix)
-            root = basis = root @ step  # another pass, in this basis, regains the lost digits
+            root = root @ step
             if condition < _WELL_CONDITIONED:
                 break
         return root
@@ -108,9 +133,19 @@ class Inspection:
         """A root in the user's parameters."""
         return self.reopened.problem.model.uncentred(root)
 
-    @functools.cached_property
+    @property
     def deletion(self) -> Deletion:
-        return self.reopened.map(_deletion, self.choices, self.root)
+        return self._by_row[0]
+
+    @property
+    def square_terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's score and information for what the squared predictor adds to the model."""
+        return self._by_row[1]
+
+    @functools.cached_property
+    def _by_row(self) -> tuple[Deletion, tuple[Array, Array]]:
+        projection = self.root @ (self.sums.square_cross @ self.root)
+        return self.reopened.map(_by_row, self.choices, self.root, projection)
 
 
 def _moments(family: Likelihood, free: Array, row: Row, y: Array) -> Moments:
@@ -125,9 +160,20 @@ def _moments(family: Likelihood, free: Array, row: Row, y: Array) -> Moments:
     )
 
 
-def _information(rows: Rows, model: Model, point: Point, choices: Choices, basis: Array) -> Array:
+def _sums(rows: Rows, model: Model, point: Point, choices: Choices, basis: Array) -> Sums:
     block = Block(rows, model, point._replace(basis=basis, guarded=True))
-    return block.matrix(row_terms(block, choices)[1])
+    information, square = row_terms(block, choices)[1], _square(block)
+    weighted = jnp.sum(information.joined() * square, axis=1)
+    cross = block.vector(terms.Slopes(*jnp.split(weighted, [len(block.designs)])))
+    return Sums(block.matrix(information), cross, jnp.sum(jnp.abs(weighted * square)))
+
+
+def _square(block: Block) -> Array:
+    """(D, n): the squared predictor, in the first one or in each of a multinomial's."""
+    family, offset = block.shared.family, block.each.rows.offset
+    eta = jnp.stack(block.each.eta).at[0].add(0 if offset is None else -offset)
+    squares = block.counted(eta if family.one_design else eta[:1]) ** 2
+    return jnp.pad(squares, ((0, block.layout.owner[-1] + 1 - len(squares)), (0, 0)))
 
 
 def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
@@ -143,19 +189,27 @@ def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     return root, values.max() / values.min()
 
 
-def along(block: Block, direction: Array) -> Array:
+def _along(block: Block, direction: Array) -> Array:
     """(D, n): how each row's linear predictors, and the extras, move with the parameters."""
     layout = block.layout
     eta = [d.times(direction[at]) for d, at in zip(block.designs, layout.slices, strict=True)]
     return jnp.stack(jnp.broadcast_arrays(*eta, *direction[layout.coef_count :]))
 
 
-def _deletion(rows: Rows, model: Model, point: Point, choices: Choices, root: Array) -> Deletion:
+def _by_row(
+    rows: Rows, model: Model, point: Point, choices: Choices, root: Array, projection: Array
+) -> tuple[Deletion, tuple[Array, Array]]:
     block = Block(rows, model, point)
+    score, information = (term.joined() for term in row_terms(block, choices))
+    left = block.counted(_square(block) - _along(block, projection))
+    square = jnp.sum(score * left, 0), jnp.sum(left[:, None] * information * left, (0, 1))
     repeats = 1 if rows.freq_weights is None else jnp.where(block.active, rows.freq_weights, 1)
-    score, information = (term.joined() / repeats for term in row_terms(block, choices))
+    return _deletion(block, score / repeats, information / repeats, root), square
+
+
+def _deletion(block: Block, score: Array, information: Array, root: Array) -> Deletion:
     # Squaring J R, not multiplying out J (R R') J', keeps the digits of a collinear design.
-    moves = jax.vmap(functools.partial(along, block), 1, 1)(root)
+    moves = jax.vmap(functools.partial(_along, block), 1, 1)(root)
     spread = block.counted(jnp.sum(moves[:, None] * moves, axis=2))
     hat = jnp.sum(information[:, :, None] * spread, axis=1)
     pull = _solve(jnp.eye(len(hat))[..., None] - hat, score)

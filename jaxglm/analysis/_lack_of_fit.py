@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from jaxglm._arrays import Array
-from jaxglm.analysis._inspection import Inspection, along
+from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._residuals import (
     counts,
     holds_counts,
@@ -18,7 +18,6 @@ from jaxglm.analysis._residuals import (
 )
 from jaxglm.analysis._rows import Row, per_row, summed_gradient, values_of, with_slopes
 from jaxglm.families import Likelihood, Values
-from jaxglm.fitting import Block, Choices, Model, Point, Rows, row_terms, terms
 
 _MOST_QUANTILE_ROWS = 20_000
 _GROUPS = 10
@@ -156,11 +155,9 @@ def link_test(inspection: Inspection, clusters: tuple[np.ndarray, ...]) -> float
     The score's variance is the largest of the model's, the rows' own and the clusters' own, so
     that extra variance is not taken for a wrong link. None if the model spans that column.
     """
-    reopened, root, active = inspection.reopened, inspection.root, inspection.rows.active
-    choices = inspection.choices
-    cross, whole = reopened.add(_square_cross, choices)
-    scores, information = reopened.map(_square_scores, choices, root @ (cross @ root))
-    if not information.sum() > 1e-18 * whole:
+    scores, information = inspection.square_terms
+    active = inspection.rows.active
+    if not information.sum() > 1e-18 * inspection.sums.square_size:
         return None
     variances = [
         information.sum() * inspection.fit.dispersion,
@@ -168,31 +165,6 @@ def link_test(inspection: Inspection, clusters: tuple[np.ndarray, ...]) -> float
         *(np.sum(np.bincount(codes, scores) ** 2) for codes in clusters),
     ]
     return float(scores.sum() / np.sqrt(max(variances)))
-
-
-def _square(block: Block) -> Array:
-    """(D, n): the further column, in the first predictor or in each of a multinomial's."""
-    family, offset = block.shared.family, block.each.rows.offset
-    eta = jnp.stack(block.each.eta).at[0].add(0 if offset is None else -offset)
-    squares = block.counted(eta if family.one_design else eta[:1]) ** 2
-    return jnp.pad(squares, ((0, block.layout.owner[-1] + 1 - len(squares)), (0, 0)))
-
-
-def _square_cross(rows: Rows, model: Model, point: Point, choices: Choices) -> tuple[Array, Array]:
-    block = Block(rows, model, point._replace(guarded=True))
-    square = _square(block)
-    weighted = jnp.sum(row_terms(block, choices)[1].joined() * square, axis=1)
-    slopes = terms.Slopes(*jnp.split(weighted, [len(block.designs)]))
-    return block.vector(slopes), jnp.sum(jnp.abs(weighted * square))
-
-
-def _square_scores(
-    rows: Rows, model: Model, point: Point, choices: Choices, projection: Array
-) -> tuple[Array, Array]:
-    block = Block(rows, model, point)
-    score, information = (term.joined() for term in row_terms(block, choices))
-    left = block.counted(_square(block) - along(block, projection))
-    return jnp.sum(score * left, axis=0), jnp.sum(left[:, None] * information * left, axis=(0, 1))
 
 
 def zeros_test(inspection: Inspection) -> Outcome | None:

@@ -181,7 +181,8 @@ class Checking(Predicting):
         band = confidence_band(self.fit, rows, "response", critical_value(self.fit, level))
         observed = None if has_levels else variables.values(variable)[inspection.rows.active]
         what = "chance" if family.levels or family.takes_trials else "mean"
-        labels = variable, f"{what} of {self._sample.response}, with {100 * level:g}% limits"
+        title = f"With {100 * level:g}% confidence limits, other variables held"
+        labels = variable, f"{what} of {self._sample.response}", title
         return _plots.effect_plot(band, observed, labels, ax)
 
     def _inspect(self) -> analysis.Inspection:

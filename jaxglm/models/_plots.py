@@ -1,5 +1,6 @@
 """A model's figures. Importing this needs matplotlib."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,7 +56,7 @@ def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed:
     figure, ((pattern, normal), (spread, influence)) = pyplot.subplots(
         2, 2, figsize=(10, 7.5), layout="constrained"
     )
-    figure.suptitle(title, wrap=True, **_AS_TEXT)
+    figure.suptitle(textwrap.fill(title, 100, max_lines=2), **_AS_TEXT)
     for axes, y in ((pattern, residual), (spread, np.sqrt(np.abs(residual)))):
         _cloud(axes, x, y)
         _running_mean(axes, x, y)
@@ -194,7 +195,9 @@ def _plain_log_ticks(axes: Axes) -> None:
     decades = np.ptp(np.log10(axes.get_xlim()))
     steps = (1,) if decades > 3 else (1, 2, 5)
     axes.xaxis.set_major_locator(
-        ticker.LogLocator(subs=steps) if decades > 0.8 else ticker.MaxNLocator(7)
+        ticker.LogLocator(subs=steps)
+        if decades > 0.8
+        else ticker.MaxNLocator(8, steps=[1, 2, 2.5, 5, 10])
     )
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_locator(ticker.NullLocator())
@@ -203,10 +206,10 @@ def _plain_log_ticks(axes: Axes) -> None:
 def effect_plot(
     band: pd.DataFrame,
     observed: pd.Series | None,
-    labels: tuple[str, str],
+    labels: tuple[str, str, str],
     axes: Axes | None,
 ) -> Figure:
-    """`observed` are the variable's values, for a rug; without them `band` is indexed by levels."""
+    """`labels` are for x, y and the title. Without `observed` values, for a rug, x holds levels."""
     figure, axes = _single(axes, (6.5, 4.3))
     estimate, lower, upper = (pd.DataFrame(band[name]) for name in ("estimate", "lower", "upper"))
     several, lines = estimate.shape[1] > 1, []
@@ -236,7 +239,8 @@ def effect_plot(
         legend = axes.legend(lines, [f" {name}" for name in estimate.columns], frameon=False)
         pyplot.setp(legend.get_texts(), **_AS_TEXT)
     axes.set_xlabel(labels[0], **_AS_TEXT)
-    axes.set_ylabel(labels[1], **_AS_TEXT)
+    axes.set_ylabel(textwrap.fill(labels[1], 45), **_AS_TEXT)
+    axes.set_title(labels[2])
     _tidy(axes)
     return figure
 
