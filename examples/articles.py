@@ -16,8 +16,8 @@ formula = "articles ~ gender + married + children + mentor"
 poisson = jg.glm(formula, students, jg.Poisson())
 print(poisson.check())
 
-# Overdispersion comes first, since it makes zeros too. And a mentor's fiftieth article is unlikely
-# to count as much as the first, which would explain both the link and the influential row.
+# Overdispersion comes first, since it makes zeros too. The link is borderline, and a mentor's
+# fiftieth article is unlikely to count as much as the first, so that term gets a log.
 better = jg.glm(formula.replace("mentor", "log1p(mentor)"), students, jg.NegativeBinomial())
 print(f"\n{better.check()}")
 print(f"\nAIC {better.aic:.0f}, against {poisson.aic:.0f} for the first model")

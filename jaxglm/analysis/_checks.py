@@ -9,7 +9,7 @@ from scipy import special
 import jaxglm.analysis._lack_of_fit as tests
 from jaxglm.analysis._influence import cooks_distance, inflation
 from jaxglm.analysis._inspection import Inspection
-from jaxglm.analysis._residuals import counts, holds_counts, is_counting, why_undefined
+from jaxglm.analysis._residuals import counts, holds_counts, is_counting, is_mixture, why_undefined
 from jaxglm.analysis._rows import dense_rows
 from jaxglm.families import Family
 from jaxglm.fitting import Names, Status, limit_note
@@ -77,10 +77,6 @@ def _listed(names: Sequence[object]) -> str:
     return ", ".join(map(str, names[:4])) + (f" and {len(names) - 4:,} more" * (len(names) > 4))
 
 
-def _is_mixture(inspection: Inspection) -> bool:
-    return inspection.family.parts == ("count", "zero")
-
-
 def _overdispersion(inspection: Inspection) -> Finding:
     family = inspection.family
     spreads = [name for name in family.estimated if not family.shapes_mean(name)]
@@ -102,7 +98,7 @@ def _overdispersion(inspection: Inspection) -> Finding:
 
     if isinstance(family, Family):
         remedy = "Give the family a parameter for its spread, or pass cov='HC3'."
-    elif _is_mixture(inspection):
+    elif is_mixture(family):
         remedy = "Take NegativeBinomial() for the counts, or pass cov='HC3'."
     elif family.takes_trials:
         remedy = "Use QuasiBinomial(), or pass cov='HC3'."
@@ -118,6 +114,7 @@ def _overdispersion(inspection: Inspection) -> Finding:
 def _goodness_of_fit(inspection: Inspection, clustered: bool) -> Finding:
     family, rows = inspection.family, inspection.rows
     binary = isinstance(family, Family) and len(family.parts) == 1 and tests.is_binary(inspection)
+    binary = binary and bool(np.all(np.abs(inspection.moments.mean[rows.active] - 0.5) <= 0.5))
     binomial = binary or (family.takes_trials and family.weights_are_trials)
     if not family.has_loglik or not (binomial or family.weights_are_trials or family.levels):
         return _skipped("its chi-square holds for Poisson, binomial and class counts only")
@@ -151,7 +148,7 @@ def _link(inspection: Inspection, clusters: tuple[np.ndarray, ...]) -> Finding:
 
 def _zeros(inspection: Inspection) -> Finding:
     family = inspection.family
-    if _is_mixture(inspection):
+    if is_mixture(family):
         return _skipped("the zeros have a model of their own")
     if isinstance(family, Family) and not family.has_cdf:
         return _skipped("the family defines no `cdf`")
@@ -262,30 +259,33 @@ def _separation(inspection: Inspection, labels: Labels) -> Finding:
 
 
 def _sample_size(inspection: Inspection, labels: Labels) -> Finding:
-    family, rows, fit = inspection.family, inspection.rows, inspection.fit
+    layout = inspection.fit.layout
     predictors = sum(len(group) for groups in labels.groups for group in groups.values())
-    slopes = max(
-        inspection.rank - (fit.layout.coef_count - predictors) - sum(fit.layout.thresholds), 1
-    )
-    size, what = fit.nobs, "rows"
-    if family.levels or family.weights_are_trials or tests.is_binary(inspection):
-        weight = inspection.repeats * inspection.precision
-        if rows.weights is not None and (family.levels or tests.is_binary(inspection)):
-            weight = weight / np.average(rows.weights, weights=inspection.repeats)
-        events = np.atleast_1d(weight[rows.active] @ inspection.moments.observed[rows.active])
-        if family.holds_intercept:
-            size, what = events.sum() - events.max(), "rows outside the largest class"
-        elif family.levels:
-            size, what, slopes = (
-                events.min(),
-                "rows of the rarest class",
-                slopes / len(family.parts),
-            )
-        elif family.takes_trials or not family.weights_are_trials:
-            size, what = min(events[0], weight.sum() - events[0]), "of the rarer outcome"
-        else:
-            size, what = events[0], "events"
-    text = f"{size / slopes:,.1f} per parameter ({size:,.0f} {what})"
+    constants = layout.coef_count - predictors + sum(layout.thresholds)
+    slopes = inspection.rank - constants
+    slopes /= len(layout.parts) if inspection.family.one_design else 1
+    size, what = _limiting_size(inspection)
+    ratio = size / max(slopes, 1)
+    text = f"{ratio:,.1f} per parameter ({size:,.0f} {what})"
     advice = f"With fewer than {_FEWEST_PER_PARAMETER}, estimates overfit and Wald tests may be "
     advice += "unreliable. Drop terms, add a penalty, or use confint(method='profile')."
-    return _judged(size / slopes < _FEWEST_PER_PARAMETER, size / slopes, text, advice)
+    return _judged(ratio < _FEWEST_PER_PARAMETER, ratio, text, advice)
+
+
+def _limiting_size(inspection: Inspection) -> tuple[float, str]:
+    """What there is too little of first, and how much of it there is."""
+    family, rows = inspection.family, inspection.rows
+    single = bool(family.levels) or tests.is_binary(inspection)
+    if not (single or family.weights_are_trials):
+        return inspection.fit.nobs, "rows"
+    weight = rows.weight[rows.active]
+    if single and rows.weights is not None:  # they make no more outcomes than there are rows
+        weight = weight / np.average(rows.weights, weights=inspection.repeats)
+    events = weight @ inspection.moments.observed[rows.active]
+    if family.holds_intercept:
+        return events.sum() - events.max(), "rows outside the largest class"
+    if family.levels:
+        return events.min(), "rows of the rarest class"
+    if family.weights_are_trials and not family.takes_trials:
+        return events, "events"
+    return min(events, weight.sum() - events), "of the rarer outcome"

@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxglm.analysis._inspection import Inspection
+from jaxglm.analysis._residuals import is_mixture
 from jaxglm.families import Family
 from jaxglm.fitting import Fit, Status
 
@@ -18,7 +19,7 @@ def pseudo_r_squared(inspection: Inspection, null: Fit, null_deviance: float) ->
     cox_snell = -np.expm1(-2 * gain / fit.nobs)
 
     # A density has units, so only a log-probability can serve as a yardstick.
-    discrete = family.may_count or family.levels is not None or family.parts == ("count", "zero")
+    discrete = family.may_count or family.levels is not None or is_mixture(family)
     if isinstance(family, Family):
         discrete = null_loglik < 0 and not np.any(rows.y[rows.active] % 1)
     yardstick = null_loglik if discrete else np.nan

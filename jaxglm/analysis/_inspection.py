@@ -58,7 +58,11 @@ class Sums(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, fit: Fit, X: Any, y: Array, options: Options) -> None:
+    def __init__(
+        self, fit: Fit, X: Any, y: Array, options: Options, not_sampled: str | None
+    ) -> None:
+        """`not_sampled` says why the rows do not follow the family, if it only lends its form."""
+        self.not_sampled = not_sampled
         # Diagnostics rest on the model's own information, whatever the fit's covariance was.
         plain = options._replace(cov="model", cluster=None, method="newton", start=None)
         self.reopened, self.penalised = Reopened(fit, X, y, plain), options.penalty is not None

@@ -55,8 +55,9 @@ def dispersion_test(inspection: Inspection) -> tuple[float, float]:
     weight = np.nan_to_num(size / (1 + size))
     weights = weight * inspection.repeats[active]
     excess = (trials * residual**2 - rise * residual) / variance - 1
-    excess = np.where(weight > 0, excess + inspection.deletion.leverage[active], 0)
     spread = np.nan_to_num(2 + bend / trials)
+    fitted_away = inspection.deletion.leverage[active] * np.minimum(spread / 2, 1)
+    excess = np.where(weight > 0, excess + fitted_away, 0)
     third = weight**2 * 2 * spread**2 + 2 * spread * weight * (1 - weight)
     total = weights @ excess
     p = _skewed_p(total, weights @ (weight * spread), weights @ third)

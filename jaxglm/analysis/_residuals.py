@@ -56,6 +56,8 @@ def why_undefined(inspection: Inspection, kind: Kind) -> str | None:
         return f"a leverage does not give the variance of a residual among classes. {instead}"
     if kind in ("deviance", "standardised") and not family.has_deviance:
         return f"the {family.name} family defines no `deviance`. {instead}"
+    if kind == "quantile" and inspection.not_sampled:
+        return inspection.not_sampled
     if kind == "quantile" and not family.has_loglik:
         return f"{family.name} is a quasi-family, without a distribution"
     if kind == "quantile" and not family.has_cdf:
@@ -68,6 +70,11 @@ def why_undefined(inspection: Inspection, kind: Kind) -> str | None:
 def is_counting(family: Likelihood) -> bool:
     """Whether the family is known to be one of counts. A custom one does not say."""
     return family.may_count and not isinstance(family, Family)
+
+
+def is_mixture(family: Likelihood) -> bool:
+    """Whether it is of counts whose zeros have a model of their own."""
+    return family.parts == ("count", "zero")
 
 
 def holds_counts(inspection: Inspection) -> bool:

@@ -27,7 +27,7 @@ class _Term(NamedTuple):
 def anova_table(fit: Fit, sample: Sample, type: int, tests: NestedTests) -> pd.DataFrame:
     if type not in (1, 2, 3):
         raise ValueError(f"`type` must be 1, 2 or 3, not {type!r}.")
-    terms = _terms(fit, sample)
+    terms = terms_of(fit, sample)
     if not terms:
         raise ValueError("The model has no terms to test, only a constant.")
     found = [tests(*pair) for pair in _hypotheses(fit, sample, terms, type)]
@@ -69,7 +69,7 @@ def _without_effect(fit: Fit, term: _Term, recoding: np.ndarray) -> Subspace:
     return space
 
 
-def _terms(fit: Fit, sample: Sample) -> list[_Term]:
+def terms_of(fit: Fit, sample: Sample) -> list[_Term]:
     """Without the intercept. Each column of an array is a term of its own."""
     family, layout = fit.family, fit.layout
     terms: dict[tuple[Any, str], _Term] = {}

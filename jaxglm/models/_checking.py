@@ -1,13 +1,13 @@
 """The predictions and diagnostics of a model."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
 from jaxglm import analysis
-from jaxglm.models._anova import _terms as terms_of
+from jaxglm.models._anova import terms_of
 from jaxglm.models._effects import curve_rows, effects_table
 from jaxglm.models._null import null_fit
 from jaxglm.models._predicting import Predicting
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 
 class Checking(Predicting):
+    _not_sampled: ClassVar[str | None] = None
+    """Why the family is not the distribution of the rows, if it is not."""
+
     def predict(
         self,
         data: Any = None,
@@ -63,6 +66,8 @@ class Checking(Predicting):
         A row occurs as often as its `freq_weights` say. Classes come as their labels, and a
         response of several columns has those columns.
         """
+        if self._not_sampled:
+            raise ValueError(f"This model cannot be simulated: {self._not_sampled}.")
         reopened, family = self._inspect().reopened, self.fit.family
         drawn = analysis.draw_responses(reopened, seed, 1 if draws is None else draws)
         index = self._sample.index[analysis.repeated_rows(reopened)]
@@ -175,11 +180,10 @@ class Checking(Predicting):
         """
         from jaxglm.models import _plots
 
-        inspection, family = self._inspect(), self.fit.family
-        variables = Variables.of(inspection, self._sample)
+        variables, family = Variables.of(self._inspect(), self._sample), self.fit.family
         rows, has_levels = curve_rows(variables, variable, at or {})
         band = confidence_band(self.fit, rows, "response", critical_value(self.fit, level))
-        observed = None if has_levels else variables.values(variable)[inspection.rows.active]
+        observed = None if has_levels else variables.values(variable)
         what = "chance" if family.levels or family.takes_trials else "mean"
         title = f"With {100 * level:g}% confidence limits, other variables held"
         labels = variable, f"{what} of {self._sample.response}", title
@@ -187,12 +191,14 @@ class Checking(Predicting):
 
     def _inspect(self) -> analysis.Inspection:
         sample = self._sample
-        return analysis.Inspection(self.fit, sample.X, sample.y, sample.options)
+        return analysis.Inspection(self.fit, sample.X, sample.y, sample.options, self._not_sampled)
 
     def _require_distribution(self, scale: str) -> None:
         family = self.fit.family
         if scale != "response":
             raise ValueError("A prediction interval is for a response, so it has no other `scale`.")
+        if self._not_sampled:
+            raise ValueError(f"This model has no prediction interval: {self._not_sampled}.")
         if family.levels is not None:
             raise ValueError("Classes have no prediction interval; `predict` gives their chances.")
         if not self.fit.estimates.has_cov:

@@ -35,7 +35,7 @@ def _effects(variables: Variables, name: str) -> Iterator[tuple[str, Average]]:
         yield name, average(inspection, slope, is_derivative=True)
         return
     levels = variables.levels(name)
-    means = (average(inspection, variables.set_to(name, level), False) for level in levels)
+    means = (average(inspection, change, False) for change in variables.set_to(name, levels))
     reference = next(means)
     for level, mean in zip(levels[1:], means, strict=True):
         yield name if level is True else f"{name}[T.{level_name(level)}]", mean.minus(reference)
@@ -58,22 +58,26 @@ def curve_rows(variables: Variables, name: str, at: Mapping[str, Any]) -> tuple[
     used = inspection.observations(_TYPICAL_ROWS)
 
     def typical(values: Any) -> Any:
-        values = pd.Series(values).iloc[used]
+        values = pd.Series(values)
         is_number = values.dtype.kind == "f"
         return float(values.quantile(interpolation="lower")) if is_number else values.mode().iloc[0]
 
-    own = variables.values(name)[inspection.rows.active]
+    own = variables.values(name)
     if is_levels := variables.has_levels(name):
         grid = variables.levels(name)
     else:
         grid = np.linspace(own.min(), own.max(), _CURVE_POINTS).tolist()
-    data = {other: typical(variables.values(other)) for other in variables.names if other != name}
+    data = {
+        other: typical(variables.values(other, used)) for other in variables.names if other != name
+    }
     given = {"offset": options.offset, "exposure": options.exposure}
     per_row = {
-        k: None if v is None else typical(np.resize(v, len(inspection.repeats)))
+        k: None if v is None else typical(np.resize(v, len(inspection.repeats))[used])
         for k, v in given.items()
     }
-    per_row["columns"] = {k: typical(inspection.rows.columns[k]) for k in options.columns or ()}
+    per_row["columns"] = {
+        k: typical(inspection.rows.columns[k][used]) for k in options.columns or ()
+    }
     return NewRows(
         variables.designs(data | dict(at) | {name: grid}), per_row, pd.Index(grid)
     ), is_levels

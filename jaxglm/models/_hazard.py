@@ -25,6 +25,7 @@ class HazardModel(Model):
     """
 
     edges: np.ndarray
+    _not_sampled = "episodes share the Poisson likelihood, but are not Poisson counts"
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         return self.table(level, exponentiate=True).iloc[len(self.edges) - 1 :]

@@ -2,7 +2,7 @@
 
 import abc
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 from jaxglm.analysis import Change, Inspection, dense_rows
 from jaxglm.fitting import Fit
 from jaxglm.frames import columns_behind, dependence, suggestion
-from jaxglm.models._anova import _terms as terms_of
+from jaxglm.models._anova import terms_of
 from jaxglm.models._sample import Sample, by_part
 
 _STEP = np.finfo(float).eps ** (1 / 3)
@@ -38,8 +38,12 @@ class Variables(abc.ABC):
         return list(wanted)
 
     @abc.abstractmethod
-    def values(self, name: str) -> pd.Series:
-        """In the fitted rows."""
+    def _values(self, name: str, chosen: np.ndarray) -> pd.Series: ...
+
+    def values(self, name: str, chosen: np.ndarray | None = None) -> pd.Series:
+        """In the `chosen` rows; by default in all that count."""
+        active = self.inspection.rows.active
+        return self._values(name, np.flatnonzero(active) if chosen is None else chosen)
 
     @abc.abstractmethod
     def slope(self, name: str) -> Change | None:
@@ -55,8 +59,8 @@ class Variables(abc.ABC):
     def levels(self, name: str) -> list[Any]:
         raise NotImplementedError
 
-    def set_to(self, name: str, level: Any) -> Change:
-        """From the design as it is to that in which every row has this level."""
+    def set_to(self, name: str, levels: list[Any]) -> Iterator[Change]:
+        """For each level, from the design as it is to that in which every row has the level."""
         raise NotImplementedError
 
 
@@ -70,14 +74,13 @@ class _OfArray(Variables):
     def _places(self, name: str) -> list[np.ndarray]:
         return [np.flatnonzero(np.array(own) == name) for own in self.sample.names]
 
-    def values(self, name: str) -> pd.Series:
+    def _values(self, name: str, chosen: np.ndarray) -> pd.Series:
         designs = self.layout.per_predictor(self.inspection.rows.designs)
         design, at = next(p for p in zip(designs, self._places(name), strict=True) if len(p[1]))
-        blocks = range(0, len(self.sample.index), step := max(1, 2**17 // design.width))
-        pieces = [
-            dense_rows(design, slice(start, start + step))[:, at[0]].copy() for start in blocks
-        ]
-        return pd.Series(np.concatenate(pieces))
+        blocks = np.array_split(chosen, 1 + len(chosen) * design.width // 2**17)
+        return pd.Series(
+            np.concatenate([dense_rows(design, rows)[:, at[:1]] for rows in blocks])[:, 0]
+        )
 
     def slope(self, name: str) -> Change:
         pairs = zip(self.layout.slices, self._places(name), strict=True)
@@ -109,8 +112,8 @@ class _OfFrame(Variables):
         self.dependences = {name: dependence(self.encoding, name) for name in self.columns}
         self.names = [k for k, d in self.dependences.items() if any(map(len, d.positions))]
 
-    def values(self, name: str) -> pd.Series:
-        return self.columns[name]
+    def _values(self, name: str, chosen: np.ndarray) -> pd.Series:
+        return self.columns[name].iloc[chosen]
 
     def designs(self, data: dict[str, Any]) -> Any:
         first = {name: column.iloc[0] for name, column in self.columns.items()}  # for the offsets
@@ -124,7 +127,7 @@ class _OfFrame(Variables):
 
     def levels(self, name: str) -> list[Any]:
         """The reference comes first."""
-        column = self.columns[name][self.inspection.rows.active]
+        column = self.values(name)
         levels = pd.factorize(column, sort=True)[1].tolist()
         if column.dtype.kind == "f" and len(levels) > _MOST_NUMERIC_LEVELS:
             raise ValueError(
@@ -134,10 +137,12 @@ class _OfFrame(Variables):
             )
         return sorted(levels, key=lambda level: level != self.dependences[name].reference)
 
-    def set_to(self, name: str, level: Any) -> Change:
+    def set_to(self, name: str, levels: list[Any]) -> Iterator[Change]:
         column = self.columns[name]
-        everywhere = column.iloc[np.full(len(column), np.argmax(column == level))]
-        return self._change(name, self._encoded(name, everywhere) - self._encoded(name, column))
+        observed = self._encoded(name, column)
+        for level in levels:
+            everywhere = column.iloc[np.full(len(column), np.argmax(column == level))]
+            yield self._change(name, self._encoded(name, everywhere) - observed)
 
     def slope(self, name: str) -> Change | None:
         """By central differences, since a formula's functions are NumPy's: good to about 1e-10."""
@@ -156,7 +161,7 @@ class _OfFrame(Variables):
                 f"The formula has no derivative in {name!r} at the value of row {row}, as a square "
                 "root has none at 0. Name the `variables` that you want."
             )
-        largest, extent = np.abs(above - below).max(axis=0), np.ptp(above, axis=0)
+        largest, extent = np.abs(above - below).max(axis=0), np.ptp(above + below, axis=0) / 2
         if np.any((extent > 0) & ((largest == 0) | (largest > 0.1 * extent))) and np.ptp(x):
             return None
         return self._change(name, (above - below) / ((x + step) - (x - step))[:, None])
