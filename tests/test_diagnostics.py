@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from firms import FIRMS, FULL, HERE
 from matplotlib import pyplot
-from scipy import special, stats
+from scipy import sparse, special, stats
 from support import assert_same, quietly
 
 import jaxglm as jg
@@ -90,6 +90,17 @@ def test_repeats_equal_repeated_rows_and_absent_rows_count_nowhere():
     assert (short.influence()[repeats == 0] == 0).all(axis=None)
     assert_same(short.marginal_effects(), long.marginal_effects(), 1e-6)
     assert_same(*(m.check().table()[["value", "p"]] for m in (short, long)), 1e-6)
+
+
+def test_sparse_design_gives_the_same():
+    X = np.c_[np.ones(248), np.log(FIRMS["assets"]), FIRMS["size"] == "small"]
+    dense, compact = (
+        jg.Model.from_arrays(matrix, FIRMS["interlocks"], "poisson")
+        for matrix in (X, sparse.csr_array(X))
+    )
+    assert_same(compact.influence(), dense.influence(), 1e-6)
+    assert_same(compact.marginal_effects(), dense.marginal_effects(), 1e-6)
+    assert str(compact.check()) == str(dense.check())
 
 
 def test_leverage_keeps_its_digits_in_a_collinear_design():

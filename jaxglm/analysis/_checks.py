@@ -10,7 +10,7 @@ import jaxglm.analysis._lack_of_fit as tests
 from jaxglm.analysis._influence import cooks_distance, inflation
 from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._residuals import counts, holds_counts, is_counting, is_mixture, why_undefined
-from jaxglm.analysis._rows import dense_rows
+from jaxglm.analysis._rows import row_reader
 from jaxglm.families import Family
 from jaxglm.fitting import Names, Status, limit_note
 
@@ -219,12 +219,12 @@ def _rows_differing(
 ) -> np.ndarray:
     """For each column, the rows off its usual value, counted until the `wanted` have `enough`."""
     layout, used = inspection.fit.layout, np.flatnonzero(sizes)
-    designs = layout.per_predictor(inspection.rows.designs)
+    readers = layout.per_predictor(tuple(map(row_reader, inspection.rows.designs)))
     chunks = -(-len(used) // max(64, 2**15 // layout.coef_count))
     differing, usual = np.zeros(layout.coef_count), None
     for start in range(chunks):
         chosen = used[start::chunks]  # strided, so that sorted data end the search as soon
-        X = np.hstack([dense_rows(design, chosen) for design in designs])
+        X = np.hstack([read(chosen) for read in readers])
         if usual is None:
             usual = np.quantile(X, 0.5, axis=0, weights=sizes[chosen], method="inverted_cdf")
         differing += sizes[chosen] @ (usual != X)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jaxglm._memory import require_memory
 from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._residuals import residuals
-from jaxglm.analysis._rows import dense_rows
+from jaxglm.analysis._rows import row_reader
 
 _CHUNK_VALUES = 2**17
 
@@ -24,21 +25,24 @@ def influence_table(inspection: Inspection) -> np.ndarray:
         inspection.fit.estimates,
         inspection.deletion,
     )
-    count, designs = layout.coef_count, layout.per_predictor(inspection.rows.designs)
+    count = layout.coef_count
+    readers = layout.per_predictor(tuple(map(row_reader, inspection.rows.designs)))
     root = inspection.uncentred(inspection.root)
     lengths = np.linalg.norm(root[:count], axis=1)
     lengths[(lengths == 0) | (estimates.undetermined[:count] != 0)] = np.nan
     effects = root @ root[:count].T / lengths
     pull = deletion.pull * _as_in_r(inspection)[:, None]
 
+    what = f"The dfbetas of {len(pull):,} rows and {count:,} coefficients"
+    require_memory(8 * len(pull) * count, what, "check() and plot() show the influential rows.")
     table = np.empty((len(pull), 2 + count))
     table[:, 0], table[:, 1] = deletion.leverage, cooks_distance(inspection)
     step = max(64, _CHUNK_VALUES // count)
 
     def fill(start: int) -> None:
         at = slice(start, start + step)
-        moves = [dense_rows(d, at) * pull[at, k, None] for k, d in enumerate(designs)]
-        table[at, 2:] = np.hstack([*moves, pull[at, len(designs) :]]) @ effects
+        moves = [read(at) * pull[at, k, None] for k, read in enumerate(readers)]
+        table[at, 2:] = np.hstack([*moves, pull[at, len(readers) :]]) @ effects
 
     list(inspection.reopened.place.map(fill, range(0, len(pull), step)))
     table[~inspection.rows.active] = 0

@@ -25,6 +25,7 @@ from jaxglm.fitting import (
 
 _WELL_CONDITIONED = 1e6
 _EXACTLY_FITTED = 1e-9
+_MOST_PARAMETERS = 4000
 
 
 class Moments(NamedTuple):
@@ -101,6 +102,12 @@ class Inspection:
 
     @functools.cached_property
     def sums(self) -> Sums:
+        if (size := self.fit.layout.size) > _MOST_PARAMETERS:
+            raise ValueError(
+                f"Leverages and what rests on them need the whole inverse information, which is "
+                f"not formed for more than {_MOST_PARAMETERS:,} parameters; this model has "
+                f"{size:,}. Residuals that are not standardised do without it."
+            )
         return self.reopened.add(_sums, self.choices, None)
 
     @functools.cached_property
@@ -120,7 +127,7 @@ class Inspection:
                 matrix = matrix + root.T @ problem.penalty @ root
             step, condition = _inverse_root(matrix)
             root = root @ step
-            if condition < _WELL_CONDITIONED:
+            if condition < _WELL_CONDITIONED or self.rows.is_sparse:  # a basis would be dense
                 break
         return root
 
@@ -149,7 +156,8 @@ class Inspection:
     @functools.cached_property
     def _by_row(self) -> tuple[Deletion, tuple[Array, Array]]:
         projection = self.root @ (self.sums.square_cross @ self.root)
-        return self.reopened.map(_by_row, self.choices, self.root, projection)
+        inverse = self.root @ self.root.T if self.rows.is_sparse else self.root
+        return self.reopened.map(_by_row, self.choices, inverse, projection)
 
 
 def _moments(family: Likelihood, free: Array, row: Row, y: Array) -> Moments:
@@ -201,20 +209,32 @@ def _along(block: Block, direction: Array) -> Array:
 
 
 def _by_row(
-    rows: Rows, model: Model, point: Point, choices: Choices, root: Array, projection: Array
+    rows: Rows, model: Model, point: Point, choices: Choices, inverse: Array, projection: Array
 ) -> tuple[Deletion, tuple[Array, Array]]:
     block = Block(rows, model, point)
     score, information = (term.joined() for term in row_terms(block, choices))
     left = block.counted(_square(block) - _along(block, projection))
     square = jnp.sum(score * left, 0), jnp.sum(left[:, None] * information * left, (0, 1))
     repeats = 1 if rows.freq_weights is None else jnp.where(block.active, rows.freq_weights, 1)
-    return _deletion(block, score / repeats, information / repeats, root), square
+    spread = (_sparse_spread if rows.is_sparse else _spread)(block, inverse)
+    return _deletion(score / repeats, information / repeats, block.counted(spread)), square
 
 
-def _deletion(block: Block, score: Array, information: Array, root: Array) -> Deletion:
-    # Squaring J R, not multiplying out J (R R') J', keeps the digits of a collinear design.
+def _spread(block: Block, root: Array) -> Array:
+    """(D, D, n). Squaring J R, unlike J (R R') J', keeps the digits of a collinear design."""
     moves = jax.vmap(functools.partial(_along, block), 1, 1)(root)
-    spread = block.counted(jnp.sum(moves[:, None] * moves, axis=2))
+    return jnp.sum(moves[:, None] * moves, axis=2)
+
+
+def _sparse_spread(block: Block, inverse: Array) -> Array:
+    """The same from R R' itself, of which a sparse row needs only a few entries."""
+    columns = inverse[:, block.layout.coef_count :]
+    with_extras = jax.vmap(functools.partial(_along, block), 1)(columns)
+    cross, extra = jnp.split(with_extras, [len(block.designs)], axis=1)
+    return terms.Curvatures(block.spread(inverse), cross, extra).joined()
+
+
+def _deletion(score: Array, information: Array, spread: Array) -> Deletion:
     hat = jnp.sum(information[:, :, None] * spread, axis=1)
     pull = _solve(jnp.eye(len(hat))[..., None] - hat, score)
     distance = jnp.sum(pull[:, None] * spread * pull, axis=(0, 1))

@@ -98,8 +98,12 @@ def per_row(function: Callable[..., Any], fit: Fit, row: Row, *further: np.ndarr
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *blocks)
 
 
-def dense_rows(design: Dense, chosen: Any) -> np.ndarray:
-    return np.asarray(jax.tree.map(lambda panel: panel[chosen], design).joined(), float)
+def row_reader(design: Dense) -> Callable[[Any], np.ndarray]:
+    """A function that writes out the chosen rows of a design."""
+    if design.is_sparse:
+        matrix = design.to_scipy()
+        return lambda chosen: matrix[chosen].toarray()
+    return lambda chosen: jax.tree.map(lambda panel: panel[chosen], design).joined()
 
 
 def summed_gradient(reopened: Reopened, slopes: np.ndarray) -> np.ndarray:

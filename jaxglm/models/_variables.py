@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxglm.analysis import Change, Inspection, dense_rows
+from jaxglm.analysis import Change, Inspection, row_reader
 from jaxglm.fitting import Fit
 from jaxglm.frames import columns_behind, dependence, suggestion
 from jaxglm.models._anova import terms_of
@@ -77,10 +77,11 @@ class _OfArray(Variables):
     def _values(self, name: str, chosen: np.ndarray) -> pd.Series:
         designs = self.layout.per_predictor(self.inspection.rows.designs)
         design, at = next(p for p in zip(designs, self._places(name), strict=True) if len(p[1]))
-        blocks = np.array_split(chosen, 1 + len(chosen) * design.width // 2**17)
-        return pd.Series(
-            np.concatenate([dense_rows(design, rows)[:, at[:1]] for rows in blocks])[:, 0]
+        read, blocks = (
+            row_reader(design),
+            np.array_split(chosen, 1 + len(chosen) * design.width // 2**17),
         )
+        return pd.Series(np.concatenate([read(rows)[:, at[:1]] for rows in blocks])[:, 0])
 
     def slope(self, name: str) -> Change:
         pairs = zip(self.layout.slices, self._places(name), strict=True)
