@@ -13,6 +13,7 @@ nav:
       - formulas.md
       - families.md
       - statuses.md
+      - checking.md
   - In a program:
       - transforms.md
       - saving.md

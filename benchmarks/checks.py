@@ -1,6 +1,6 @@
 """What `check` finds in simulated data, how prediction intervals cover, and what both cost.
 
-    python benchmarks/checks.py [verdicts] [coverage] [speed] [--draws 200] [--rows 1000000]
+    python benchmarks/checks.py [verdicts] [coverage] [speed] [--draws 100] [--rows 1000000]
 
 Everything is seeded. In the first table a row is a way to make data, a column is a check, and an
 entry is the percentage of data sets in which that check reports a problem; a dash says that it
@@ -195,7 +195,7 @@ def speed(rows: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", default=["verdicts", "coverage", "speed"])
-    parser.add_argument("--draws", type=int, default=200)
+    parser.add_argument("--draws", type=int, default=100)
     parser.add_argument("--rows", type=int, default=1_000_000)
     options = parser.parse_args()
     warnings.simplefilter("ignore", jg.FitWarning)

@@ -199,7 +199,7 @@ def test_classes():
 def test_ordered_classes():
     labels = ["few", "some", "many"]
     firms = FIRMS.assign(band=pd.cut(FIRMS["interlocks"], [-1, 3, 15, np.inf], labels=labels))
-    model = jg.glm("band ~ log(assets)", firms, jg.Ordinal())
+    model = jg.glm("band ~ log(assets) + nation", firms, jg.Ordinal())
     assert_same(model.residuals("response"), pd.get_dummies(firms["band"]) - model.fitted)
     ends, codes = np.c_[np.zeros(248), model.fitted.cumsum(axis=1)], firms["band"].cat.codes
     uniform, rows = special.ndtr(model.residuals("quantile")), np.arange(248)
@@ -263,6 +263,18 @@ def test_hosmer_lemeshow():
     statistic = np.sum((observed - expected) ** 2 / (expected * (1 - expected / size)))
     found = model.check()["goodness of fit"]
     assert_same([found.value, found.p], [statistic, stats.chi2.sf(statistic, 8)])
+
+
+def test_hazard_episodes_are_not_taken_for_counts():
+    lung = pd.read_csv(HERE / "data" / "lung.csv")
+    model = jg.hazard("died ~ age", lung, time="time", breaks=[300])
+    for call in (
+        lambda: model.simulate(0),
+        lambda: model.residuals("quantile"),
+        lambda: model.predict(interval="prediction"),
+    ):
+        with pytest.raises(ValueError, match="not Poisson counts"):
+            call()
 
 
 def test_plots_show_the_models_numbers_and_leave_names_as_text():

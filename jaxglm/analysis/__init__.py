@@ -3,7 +3,7 @@
 from jaxglm.analysis._checks import Finding, Labels, run_checks
 from jaxglm.analysis._effects import Average, Change, average, class_limits, tested
 from jaxglm.analysis._explained import pseudo_r_squared
-from jaxglm.analysis._influence import cooks_distance, inflation, influence_table
+from jaxglm.analysis._influence import cooks_distance, cooks_limit, inflation, influence_table
 from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._multiplicity import adjust_p
 from jaxglm.analysis._quantiles import prediction_limits
@@ -25,6 +25,7 @@ __all__ = [
     "average",
     "class_limits",
     "cooks_distance",
+    "cooks_limit",
     "draw_responses",
     "inflation",
     "influence_table",

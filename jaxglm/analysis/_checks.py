@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 import jaxglm.analysis._lack_of_fit as tests
-from jaxglm.analysis._influence import cooks_distance, inflation
+from jaxglm.analysis._influence import cooks_distance, cooks_limit, inflation
 from jaxglm.analysis._inspection import Inspection
 from jaxglm.analysis._residuals import counts, holds_counts, is_counting, is_mixture, why_undefined
 from jaxglm.analysis._rows import row_reader
@@ -18,7 +18,6 @@ _LEVEL = 0.01
 _MATERIAL_VARIANCE, _MATERIAL_ZEROS = 0.1, 0.02
 """With enough rows any departure is significant; these relative ones also matter."""
 _MOST_INFLATION = 10
-_MOST_COOK = 0.5
 _FEWEST_DIFFERING, _LEAST_SHARE_DIFFERING = 5, 0.05
 _FEWEST_PER_PARAMETER = 10
 
@@ -235,7 +234,7 @@ def _rows_differing(
 
 def _influential(inspection: Inspection, labels: Labels) -> Finding:
     distance = np.nan_to_num(cooks_distance(inspection))
-    high = np.flatnonzero(distance > _MOST_COOK)
+    high = np.flatnonzero(distance > cooks_limit(inspection))
     rows = high[np.argsort(-distance[high])] if len(high) else [np.argmax(distance)]
     text = f"largest Cook's distance {distance.max():.2g} "
     text += f"(row{'s' * (len(rows) > 1)} {_listed([labels.rows[int(row)] for row in rows])})"

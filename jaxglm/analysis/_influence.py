@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import special
 
 from jaxglm._memory import require_memory
 from jaxglm.analysis._inspection import Inspection
@@ -15,6 +16,11 @@ _CHUNK_VALUES = 2**17
 @np.errstate(all="ignore")
 def cooks_distance(inspection: Inspection) -> np.ndarray:
     return inspection.deletion.distance / (inspection.fit.dispersion * inspection.rank)
+
+
+def cooks_limit(inspection: Inspection) -> float:
+    """The distance that takes the estimates to the edge of their 50% confidence region."""
+    return special.fdtri(inspection.rank, inspection.fit.df_resid, 0.5)
 
 
 @np.errstate(all="ignore")

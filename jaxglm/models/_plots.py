@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxglm.analysis import Inspection, cooks_distance, quantile_residuals, residuals, why_undefined
+from jaxglm.analysis import (
+    Inspection,
+    cooks_distance,
+    cooks_limit,
+    quantile_residuals,
+    residuals,
+    why_undefined,
+)
 from jaxglm.models._effects import level_name
 
 try:
@@ -70,8 +77,8 @@ def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed:
     leverage = inspection.deletion.leverage[active]
     distance = np.nan_to_num(cooks_distance(inspection)[active])
     _cloud(influence, leverage, distance)
-    if distance.max() > 0.25:
-        influence.axhline(0.5, color=_GREY, linewidth=0.8, linestyle="--")
+    if distance.max() > (limit := cooks_limit(inspection)) / 2:
+        influence.axhline(limit, color=_GREY, linewidth=0.8, linestyle="--")
     _name_largest(influence, leverage, distance, index[active])
     influence.set(
         title="Influence: no row should stand out", xlabel="leverage", ylabel="Cook's distance"
