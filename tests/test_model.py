@@ -147,3 +147,16 @@ def test_tails_of_t_and_f(df, xp, dtype, rtol):
             stats.f.sf(statistics[:3] / 3, 3, df),
             rtol,
         )
+
+
+def test_rows_of_weight_zero_have_no_say_in_knots_and_centres(tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.exponential(size=60), "z": rng.normal(size=60)})
+    data = data.assign(y=rng.poisson(2, 60), w=1.0 * (data.x < 1.5))
+    data.to_parquet(path := tmp_path / "rows.parquet")
+    kept, *others = (
+        jg.glm("y ~ ns(x, 2) + scale(z)", rows, "poisson", weights="w")
+        for rows in (data[data.w > 0], data, path)
+    )
+    for model in others:
+        np.testing.assert_allclose(model.table(), kept.table(), 1e-6)

@@ -125,12 +125,12 @@ def _keep(sample: Sample, lacking: Mapping[str, Mask]) -> Sample:
 
 def _evaluate(expressions: list[Expression], sample: Sample) -> tuple[Sample, list[Values]]:
     """The rows on which every expression is defined, and the values there."""
-    first = [Values.of(expression, sample, {}) for expression in expressions]
+    first = _values(expressions, sample)
     defined = _keep(sample, {values.expression.label: values.undefined for values in first})
     if defined is sample:
         return sample, first
     # Knots and centres must come from the rows that are fitted, so start again on those.
-    second = [Values.of(expression, defined, {}) for expression in expressions]
+    second = _values(expressions, defined)
     for values in second:
         if values.undefined.any():
             raise ValueError(
@@ -139,6 +139,13 @@ def _evaluate(expressions: list[Expression], sample: Sample) -> tuple[Sample, li
             )
     warn_of_undefined(first, "Those rows are left out of the fit.")
     return defined, second
+
+
+def _values(expressions: list[Expression], sample: Sample) -> list[Values]:
+    counted = sample.counted()
+    partly = 0 < len(counted.rows) < len(sample.rows)
+    memories = [Values.of(e, counted, {}).memory if partly else {} for e in expressions]
+    return [Values.of(e, sample, memory) for e, memory in zip(expressions, memories, strict=True)]
 
 
 def _response(values: Values) -> Floats | Labels:

@@ -17,7 +17,7 @@ from ._expression import Expression, Memory
 from ._files import Files
 from ._memorising import memorise, refusal
 from ._names import no_such_column
-from ._table import Floats, Mask, PerRow, Positions, Sample, Table
+from ._table import WEIGHTS, Floats, Mask, PerRow, Positions, Sample, Table
 from ._variable import Values, Variable, warn_undefined
 
 _MOST_LEVELS = 100_000
@@ -116,6 +116,11 @@ class Scan:
                 start += count
                 bar.update(count)
 
+    def _counted(self, expression: Expression) -> Iterator[Sample]:
+        weights = {name: self._per_row.get(name) for name in WEIGHTS}
+        samples = (sample.counted() for sample in self._samples([expression], weights))
+        return (sample for sample in samples if len(sample.rows))
+
     def _leave_out(self, sample: Sample, masks: Iterable[Mask]) -> None:
         rows = sample.rows[functools.reduce(np.logical_or, masks)]
         np.bitwise_or.at(self._left_out, rows // 8, (128 >> rows % 8).astype(np.uint8))
@@ -125,7 +130,7 @@ class Scan:
         """Learn each expression from the remaining rows, and leave out where it is undefined."""
         self._require_rows()
         surveys = [
-            _Survey(e, memorise(e, functools.partial(self._samples, [e], {}))) for e in expressions
+            _Survey(e, memorise(e, functools.partial(self._counted, e))) for e in expressions
         ]
         first = next(self._samples(expressions, {}))
         # Of a column of numbers there is nothing to learn, so it is not read again.

@@ -26,6 +26,8 @@ class Grouping:
 
 PerRow = Mapping[str, str | ArrayLike | Grouping | None]
 
+WEIGHTS = ("weights", "freq_weights", "trials")
+
 _NUMBERS = {"integer", "integer-na", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -98,6 +100,10 @@ class Sample:
         return {name: np.isnan(values) for name, values in self.per_row.items()} | {
             f"column {name!r}": pd.isna(series.array) for name, series in self.columns.items()
         }
+
+    def counted(self) -> Self:
+        """Without the rows of weight zero, which have no say in knots and centres."""
+        return self.without(self.per_row[name] == 0 for name in WEIGHTS if name in self.per_row)
 
     def without(self, masks: Iterable[Mask]) -> Self:
         unwanted = np.zeros(len(self.rows), bool)
