@@ -115,6 +115,14 @@ def test_estimated_extra_is_scored_by_its_likelihood():
     assert path.measure == "-2 log-likelihood"
     assert_same(path.table()["cv_loss"], loss, 1e-4)
 
+    even = np.round(np.exp(1 + X[:, 1] / 2))
+    with pytest.warns(jg.FitWarning, match="edge of the allowed range, for theta"):
+        limit = jg.path(X, even, family, strengths=[0.5, 0.2, 0.01])
+    assert list(limit.table()["status"]) == ["BOUNDARY"] * 3
+    coef = limit.coef.to_numpy()
+    score = (even - np.exp(coef @ X.T)) @ X / len(X)
+    assert_optimal(coef, score, np.outer(limit.strengths, [0, 1, 1, 1]))
+
 
 def test_random_folds_follow_the_seed():
     options = {"weights": 1, "offset": 0, "strengths": 3, "folds": 3}

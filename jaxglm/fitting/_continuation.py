@@ -86,6 +86,7 @@ class Continuation:
         notes = Notes.ordinary(params, np.False_, np.int32(0), typical)
         self.last = chosen.widened(Optimum(params, (), None, notes))
         """The latest optimum that did not fail."""
+        self._cold = self.last.params
         if given is not None:
             params = np.append(np.nan_to_num(given), params[chosen.model.layout.coef_count :])
             self.last = self.last._replace(params=problem.model.uncentred(params, back=True))
@@ -169,7 +170,8 @@ class Continuation:
         first, self._near = self._start._replace(params=self._origin(previous)), None
         found = solve_lasso_by(functools.partial(self._evaluate, problem), problem, first)
         if found.notes.status != Status.CONVERGED:
-            self._seen = None
+            # The last optimum may lie on an edge or far out, where no search can begin.
+            first, self._seen = first._replace(params=self._cold[self.chosen.positions]), None
             found = solve_lasso_thoroughly(self.chosen.sweep, problem, first, found)
         return self.chosen.widened(found)
 
