@@ -44,7 +44,9 @@ def test_cross_validated_path_is_glmnets():
     coef = np.array(expected["coef"][expected["strengths"].index(path.best)])
     new = {"_$sex$": ["male"], "extraversion": [3], "neuroticism": [5], "o": [0.5]}
     assert_same(path.predict(new), special.expit(coef @ [1, 1, 3, 5] + 0.5))
-    assert "ElasticNet" in path.model("one_se").summary()
+    summary = path.model("one_se").summary()
+    assert "ElasticNet" in summary
+    assert "95%" not in summary
 
     default = jg.path(*arguments, **options, strengths=5)
     assert_same(default.strengths, expected["largest"] * np.geomspace(1, 1e-4, 5), 1e-6)
@@ -60,11 +62,12 @@ def test_cross_validated_path_is_glmnets():
 
 def test_wide_design_is_checked_on_all_columns():
     rng = np.random.default_rng(0)
-    wide = rng.normal(size=(30, 100_000))
-    y = wide[:, [5, 70_000]] @ [2, -2] + rng.normal(size=30)
+    wide = rng.normal(size=(30, 20_000))
+    y = wide[:, [5, 7000]] @ [2, -2] + rng.normal(size=30)
     wide[:, 0], wide[:, 5], wide[0], y[0] = 1, wide[:, 5] + 1e4, np.nan, np.nan
-    repeats, factors = np.arange(30) % 3 + (np.arange(30) > 0), np.ones(100_000)
-    factors[[0, 99_999]] = 0
+    wide[:, 6], wide[:, 8] = wide[:, 7000], 0
+    repeats, factors = np.arange(30) % 3 + (np.arange(30) > 0), np.ones(20_000)
+    factors[[0, 19_999]] = 0
     options = {"freq_weights": repeats}
 
     def mean_score(coef):
@@ -76,15 +79,31 @@ def test_wide_design_is_checked_on_all_columns():
     assert_same(fit.df_resid, repeats.sum() - np.count_nonzero(fit.coef))
     assert_same(fit.deviance, repeats[1:] @ (y - fit.predict(wide))[1:] ** 2)
 
-    path = jg.path(wide, y, "gaussian", strengths=10, penalty_factors=factors, **options)
+    odd, arguments = np.arange(30) % 2, (wide, y, "gaussian")
+    path = jg.path(*arguments, strengths=10, penalty_factors=factors, folds=odd, **options)
     assert_same(path.strengths[-1], 0.01 * path.strengths[0])
     for strength, coef in zip(path.strengths, path.coef.to_numpy(), strict=True):
         assert_optimal(coef, mean_score(coef), strength * factors)
     assert_same(path.model(0.05).coef, fit.coef, atol=1e-6)
 
-    wide[7, 54_321] = np.inf
-    with pytest.raises(ValueError, match="row 7, column 54321"):
+    squares, penalty = 0, jg.Lasso(path.strengths[5] * factors)
+    for out in (odd, 1 - odd):
+        part = jg.fit(*arguments, penalty=penalty, freq_weights=repeats * (1 - out))
+        squares += (repeats * out)[1:] @ (y - part.predict(wide))[1:] ** 2
+    assert_same(path.table()["cv_loss"].iloc[5], squares / repeats.sum(), 1e-5)
+
+    wide[7, 4321] = np.inf
+    with pytest.raises(ValueError, match="row 7, column 4321"):
         jg.fit(wide, y, "gaussian", penalty=jg.Lasso(0.05 * factors), **options)
+
+
+def test_tall_fit_is_steered_to_the_exact_optimum():
+    tall, y = simulate("logit", 40_000)
+    fit = jg.fit(tall, y, "binomial", weights=1, offset=0, penalty=jg.Lasso(0.02))
+    score = (y - special.expit(tall @ fit.coef)) @ tall / len(y)
+    assert_optimal(fit.coef, score, 0.02 * (np.arange(4) > 0), atol=1e-12)
+    assert np.count_nonzero(fit.coef) < 4
+    assert fit.iterations <= 1
 
 
 def test_several_predictors_on_sparse_columns():

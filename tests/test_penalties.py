@@ -42,24 +42,14 @@ def assert_lasso_optimal(coef, mean_score, strength):
 @pytest.mark.parametrize("strength", [0.0, 0.03, 5.0, np.array([0, 0.0, 0.2, 0.01])])
 def test_elastic_net_with_exact_zeros(strength, ratio):
     weights = np.linspace(0.5, 2, len(Y))
-    fit = jg.fit(X, Y, "binomial", weights=weights, penalty=jg.ElasticNet(strength, ratio))
+    penalty = jg.ElasticNet(np.full(4, strength), ratio)
+    fit = jg.fit(X, Y, "binomial", weights=weights, penalty=penalty)
     expected = coordinate_descent("logit", X, Y, strength, ratio, weights)
     assert_same(fit.coef, expected)
     assert np.array_equal(fit.coef == 0, expected == 0)
     assert np.isnan(fit.se).all()
     if ratio == 1:
         assert_same(fit.df_resid, len(Y) - np.count_nonzero(expected))
-
-
-def test_lasso_with_more_columns_than_rows_repeats_and_offsets():
-    rng = np.random.default_rng(0)
-    wide = rng.normal(size=(25, 60)) + 1e4 * (np.arange(60) == 3)
-    wide[:, 0], wide[:, 5], wide[:, 6] = 1, wide[:, 1], 0
-    y = 2 * wide[:, 1] - wide[:, 3] + rng.normal(size=25)
-    fit = jg.fit(wide, y, "gaussian", penalty=jg.Lasso(0.02))
-    assert fit.status == jg.Status.CONVERGED
-    assert np.count_nonzero(fit.coef) <= 26
-    assert_lasso_optimal(fit.coef, wide.T @ (y - wide @ fit.coef) / 25, 0.02)
 
 
 def test_lasso_on_a_custom_family_that_is_not_concave():
@@ -73,9 +63,12 @@ def test_lasso_on_a_custom_family_that_is_not_concave():
 
 def test_lasso_names_what_its_free_parameters_do():
     with quietly():
-        fit = jg.fit(X, np.ones(len(X)), "binomial", penalty=jg.Lasso(0.1))
+        ones = np.ones(len(X))
+        fit = jg.fit(X, ones, "binomial", weights=ones, penalty=jg.ElasticNet([0.1] * 4))
     assert fit.status == jg.Status.SEPARATED
     assert list(fit.coef) == [np.inf, 0, 0, 0]
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        jg.fit(X, Y, "binomial", weights=ones, penalty=jg.ElasticNet([0.1] * 4, 2.0))
 
 
 def test_lasso_on_the_edge_of_the_domain():
@@ -97,10 +90,10 @@ def test_lasso_on_the_edge_of_the_domain():
 
 def test_lasso_derivative_goes_through_the_active_set(x64):
     def coef(strength):
-        return jg.fit(X, Y, "binomial", penalty=jg.Lasso(strength)).coef
+        return (jg.fit(X, Y, "binomial", penalty=jg.Lasso(strength)).coef,) * 2
 
     strengths = jnp.array([0.03, 0.06, -1.0])
-    values, slopes = jax.jit(jax.vmap(lambda s: (coef(s), jax.jacrev(coef)(s))))(strengths)
+    slopes, values = jax.jit(jax.vmap(jax.jacrev(coef, has_aux=True)))(strengths)
     for strength, value, slope in zip([0.03, 0.06], values, slopes, strict=False):
         low, high = (coordinate_descent("logit", X, Y, strength + h) for h in (-1e-5, 1e-5))
         assert_same(value, (low + high) / 2, atol=1e-7)
@@ -169,7 +162,6 @@ def test_firth_derivative(x64):
         ("negativebinomial", {"penalty": jg.Firth()}, "estimates theta"),
         ("binomial", {"penalty": jg.Lasso(1), "cov": "HC1"}, "no standard errors"),
         ("binomial", {"penalty": jg.Lasso(1), "method": LBFGS}, "leave `method` out"),
-        ("binomial", {"penalty": jg.ElasticNet(1, 2)}, "between 0 and 1"),
         ("binomial", {"penalty": jg.Lasso(np.eye(4))}, "number or a vector"),
     ],
 )

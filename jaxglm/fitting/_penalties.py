@@ -123,6 +123,8 @@ class Firth(Penalty):
 
 
 def _shown(value: Array) -> str:
+    if isinstance(value, float):
+        return str(float(f"{value:.6g}"))
     return str(value) if np.ndim(value) == 0 else "..."
 
 

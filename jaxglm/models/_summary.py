@@ -91,7 +91,8 @@ def _formatted(table: pd.DataFrame, fit: Fit) -> pd.DataFrame:
         "95% lower": table["lower"].map(number),
         "95% upper": table["upper"].map(number),
     }
-    return pd.DataFrame({name: "  " + column for name, column in columns.items()})
+    shown = columns if fit.estimates.has_cov else ["estimate"]
+    return pd.DataFrame({name: "  " + columns[name] for name in shown})
 
 
 def _describe_extra(fit: Fit, name: str) -> str:
