@@ -61,12 +61,6 @@ class GroupedModel(Testing, Predicting):
         """The estimates with their intervals, without the intercept."""
         return Model(self.fit, self._sample).plot_coefficients(level, exponentiate, ax)
 
-    def save(self, path: Any) -> NoReturn:
-        raise ValueError(
-            f"The file format has no place for the groups of a {type(self).__name__}. Use "
-            "`pickle`, which keeps the rows too, or write out `table()`."
-        )
-
     def bootstrap(self, *arguments: Any, **named: Any) -> NoReturn:
         self._refuse("bootstrap")
 
