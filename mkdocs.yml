@@ -12,10 +12,15 @@ nav:
       - models.md
       - formulas.md
       - families.md
+      - penalties.md
+      - correlated.md
+  - After the fit:
       - statuses.md
+      - inference.md
       - checking.md
   - In a program:
       - transforms.md
+      - beyond_memory.md
       - saving.md
       - sklearn.md
   - Reference:

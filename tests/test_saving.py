@@ -188,6 +188,14 @@ def test_a_compact_covariance_stays_compact(model, path):
     assert_same(jg.load(path).cov, model.cov)
 
 
+@pytest.mark.parametrize("name", ["gee", "conditional_logit", "glmm"])
+def test_a_model_of_groups_says_that_it_lacks_its_rows(name):
+    loaded = jg.load(FORMAT_1 / f"{name}.jaxglm")
+    for call in (lambda: loaded.fitted, loaded.predict, loaded.residuals):
+        with pytest.raises(ValueError, match="needs the fitted rows"):
+            call()
+
+
 def test_a_prediction_interval_still_needs_the_trials():
     loaded = jg.load(FORMAT_1 / "separated.jaxglm")
     with pytest.raises(ValueError, match="depends on its `trials`"):

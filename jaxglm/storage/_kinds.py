@@ -87,7 +87,7 @@ def _mixed_record(model: MixedModel) -> Record:
 def _mixed_from(fit: Fit, sample: Sample, record: Record) -> MixedModel:
     labels = pd.Index(record["group_labels"], tupleize_cols=False)
     effects = pd.DataFrame({"mode": record["modes"], "sd": record["mode_sds"]}, labels)
-    group = Labelled(_OF_THE_ROWS, labels)
+    group = Labelled(np.zeros(0, np.intp), labels)
     own: Any = _OF_THE_ROWS, record["nodes"], effects, group, record["group_column"]
     return MixedModel(*_grouped_fields(fit, sample, record) + own)
 
