@@ -275,7 +275,8 @@ def _limiting_size(inspection: Inspection) -> tuple[float, str]:
     """What there is too little of first, and how much of it there is."""
     family, rows = inspection.family, inspection.rows
     single = bool(family.levels) or tests.is_binary(inspection)
-    if not (single or family.weights_are_trials):
+    counted = family.weights_are_trials and (family.may_count or family.takes_trials)
+    if not (single or counted):
         return inspection.fit.nobs, "rows"
     weight = rows.weight[rows.active]
     if single and rows.weights is not None:  # they make no more outcomes than there are rows

@@ -22,7 +22,7 @@ def pseudo_r_squared(inspection: Inspection, null: Fit, null_deviance: float) ->
     discrete = family.may_count or family.levels is not None or is_mixture(family)
     if isinstance(family, Family):
         discrete = null_loglik < 0 and not np.any(rows.y[rows.active] % 1)
-    yardstick = null_loglik if discrete else np.nan
+    yardstick = null_loglik if discrete and not inspection.not_sampled else np.nan
 
     moments, weight = inspection.moments, rows.weight[rows.active]
     observed, mean = moments.observed[rows.active], moments.mean[rows.active]
@@ -35,5 +35,5 @@ def pseudo_r_squared(inspection: Inspection, null: Fit, null_deviance: float) ->
         "mcfadden": -gain / yardstick,
         "cox_snell": cox_snell,
         "nagelkerke": cox_snell / -np.expm1(2 * yardstick / fit.nobs),
-        "efron": 1 - left / whole,
+        "efron": np.nan if inspection.not_sampled else 1 - left / whole,
     }

@@ -79,6 +79,8 @@ def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed:
     _cloud(influence, leverage, distance)
     if distance.max() > (limit := cooks_limit(inspection)) / 2:
         influence.axhline(limit, color=_GREY, linewidth=0.8, linestyle="--")
+    influence.locator_params("x", nbins=5)
+    influence.margins(0.08)
     _name_largest(influence, leverage, distance, index[active])
     influence.set(
         title="Influence: no row should stand out", xlabel="leverage", ylabel="Cook's distance"
@@ -118,7 +120,9 @@ def _running_mean(axes: Axes, x: np.ndarray, y: np.ndarray) -> None:
     if not len(x):
         return
     count = int(np.clip(len(x) ** 0.37, 2, 40))
-    group = np.searchsorted(np.quantile(x, np.arange(1, count) / count), x)
+    # Many rows allow narrow bins in the tails, which is where a model usually fails.
+    reach = special.ndtri(min(1 / count, 300 / len(x)))
+    group = np.searchsorted(np.quantile(x, special.ndtr(np.linspace(reach, -reach, count - 1))), x)
     rows = np.bincount(group)
     middle, mean, square = (np.bincount(group, v) / rows for v in (x, y, y**2))
     margin, filled = 2 * np.sqrt(np.maximum(square - mean**2, 0) / (rows - 1)), rows > 0
@@ -155,14 +159,12 @@ def _name_largest(axes: Axes, x: np.ndarray, y: np.ndarray, names: pd.Index) -> 
         point = np.array([x[row], y[row]])
         axes.scatter(x[row], y[row], s=14, color=_ACCENT, linewidths=0)
         if all(np.any(np.abs(point - other) > [0.15, 0.05] * extent) for other in placed):
-            on_left = x[row] > x.min() + 0.7 * extent[0]
             axes.annotate(
                 str(names[row]),
                 (x[row], y[row]),
-                (-5 if on_left else 5, 0),
+                (0, 4),
                 textcoords="offset points",
-                ha="right" if on_left else "left",
-                va="center",
+                ha="center",
                 fontsize=9,
                 **_AS_TEXT,
             )
