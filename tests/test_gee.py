@@ -169,8 +169,11 @@ def test_effects_and_residuals():
         ({"group": ["id", "arm"]}, "one column's name"),
         ({"group": np.zeros(len(VISITS))}, "one group"),
         ({"group": np.arange(len(VISITS))}, "Every group has one row"),
-        ({"group": "arm", "correlation": "ar1"}, "several rows at time"),
-        ({"group": "arm", "correlation": "unstructured", "time": None}, "cannot determine"),
+        ({"group": VISITS["id"] // 2, "correlation": "ar1"}, "several rows at time"),
+        (
+            {"group": VISITS["id"] // 5, "correlation": "unstructured", "time": None},
+            "cannot determine",
+        ),
         ({"group": "arm", "cov": "corrected"}, "more groups"),
         ({"formula": "score ~ dose + I(id == 7)", "cov": "corrected"}, "Group 7 alone"),
         (

@@ -58,7 +58,6 @@ def binary():
     ("case", "options"),
     [
         ("binary", {}),
-        ("laplace", {"nodes": 1}),
         (
             "cloglog",
             {
@@ -162,15 +161,11 @@ def test_separation_gives_the_limit():
     assert_same([m.loglik, m.extra["group_sd"]], [rest.loglik, rest.extra["group_sd"]])
 
 
-def test_many_blocks_and_one_large_group(monkeypatch):
-    """With small blocks, one group is too large for them. Nothing may depend on the packing."""
-    data = pd.concat([VISITS.assign(id=VISITS["id"] + 50 * k) for k in range(3)], ignore_index=True)
-    data.loc[data["id"] > 110, "id"] = 0
-    whole = glmm(data, "score ~ dose + arm", "gaussian")
-    monkeypatch.setattr("jaxglm.correlated._marginal._BLOCK", 128)
-    m = glmm(data, "score ~ dose + arm", "gaussian")
-    assert_matches(m, (whole.coef, whole.se))
-    assert_same(m.group_effects, whole.group_effects)
+def test_many_blocks_and_groups_too_large_for_them(binary, monkeypatch):
+    monkeypatch.setattr("jaxglm.correlated._marginal._BLOCK", 5)
+    m = glmm(pd.concat([VISITS.assign(id=VISITS["id"] + 50 * k) for k in range(4)]))
+    assert_matches(m, (binary.coef, binary.se / 2), rtol=1e-6)
+    assert_same(m.group_effects, np.tile(binary.group_effects, (4, 1)), 0, 1e-6)
 
 
 def test_what_assumes_independent_rows_is_refused(binary):

@@ -15,7 +15,7 @@ from jaxglm.correlated._model import GroupedModel, Residual, ending
 from jaxglm.correlated._result import as_fit, ordinary
 from jaxglm.correlated._working import STRUCTURES, Independence, Times, Working
 from jaxglm.families import Likelihood, as_family
-from jaxglm.fitting import ConvergenceError, Options, Place, Status
+from jaxglm.fitting import ConvergenceError, Options, Place, Status, warn
 from jaxglm.models import Model, callers_names
 from jaxglm.solver import invert
 
@@ -113,6 +113,10 @@ def gee(
     groups, rank = start.groups, start.design.shape[1]
     if cov == "corrected" and len(groups) <= rank:
         raise ValueError(f"cov='corrected' needs more groups than the {rank} coefficients.")
+    if cov == "robust" and len(groups) <= rank:
+        warn(
+            f"{len(groups)} groups cannot give robust standard errors to all of {rank} coefficients."
+        )
 
     with Place.of(None).scope():
         working = _working(correlation, start, times)

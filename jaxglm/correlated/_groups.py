@@ -105,6 +105,12 @@ class Groups:
         """For each group, whether its rows differ."""
         return self.sums(per_row != self.spread(per_row[self.starts])) > 0
 
+    def agrees_with(self, other: Self) -> bool:
+        """Whether the rows that both hold are grouped alike, whatever the labels."""
+        _, own, others = np.intersect1d(self.rows, other.rows, return_indices=True)
+        first, second = (pd.factorize(codes)[0] for codes in (self.codes[own], other.codes[others]))
+        return np.array_equal(first, second)
+
     def of_size(self, size: int) -> np.ndarray:
         """(groups, size): the rows of the groups that are so large."""
         return self.starts[self.sizes == size, None] + np.arange(size)

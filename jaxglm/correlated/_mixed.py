@@ -12,6 +12,7 @@ import pandas as pd
 from jaxglm._arrays import Array
 from jaxglm.correlated._groups import Labelled
 from jaxglm.correlated._model import LikelihoodModel, Residual
+from jaxglm.correlated._search import LADDER
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting import Test, wald_p
 from jaxglm.frames import Table
@@ -105,6 +106,11 @@ class MixedModel(LikelihoodModel):
 
     def _ratio_to(self, smaller: Testing) -> Test:
         """Against a GLM, the estimate of `group_sd` is zero half the time, and adds nothing."""
+        counts = {self.nodes, getattr(smaller, "nodes", self.nodes)}
+        if len(counts) > 1 and min(counts) < LADDER[0]:
+            raise ValueError(
+                "The likelihoods are approximated differently. Give both the same `nodes`."
+            )
         if not isinstance(smaller, Model) or type(smaller.fit.family) is not type(self.fit.family):
             return super()._ratio_to(smaller)
         smaller._require_maximum()

@@ -125,7 +125,7 @@ class LikelihoodModel(GroupedModel):
     def _ratio_to(self, smaller: Testing) -> Test:
         if not isinstance(smaller, type(self)):
             raise ValueError("A likelihood ratio needs two models of the same kind.")
-        if _first_rows(smaller._groups) != _first_rows(self._groups):
+        if not smaller._groups.agrees_with(self._groups):
             raise ValueError("The models are not nested: they group the rows differently.")
         if type(smaller.fit.family) is not type(self.fit.family):
             raise ValueError("The models differ in their family. Compare them by AIC.")
@@ -135,11 +135,6 @@ class LikelihoodModel(GroupedModel):
         statistic = np.maximum(2 * (self.loglik - smaller.loglik), 0)
         df = round(self._parameter_count - smaller._parameter_count)
         return Test(float(statistic), df, float(wald_p(statistic, df, None)))
-
-
-def _first_rows(groups: Groups) -> dict[int, int]:
-    """For each row, the first of its group: the grouping, whatever the labels."""
-    return dict(zip(groups.rows, groups.spread(groups.rows[groups.starts]), strict=True))
 
 
 class _Refitter:

@@ -3,7 +3,7 @@
 A group's intercept is `group_sd * u`, with a standard normal `u`. So the likelihood is smooth and
 even in `group_sd`, and zero is an ordinary point. The nodes are centred on the mode of `u` and
 scaled to its curvature. Both move with the parameters, and the derivatives follow them, so they
-are exact for any number of nodes.
+are those of the approximation itself, however few the nodes.
 """
 
 import functools
@@ -72,6 +72,8 @@ class _Held(NamedTuple):
 
     rows: Array
     kernels: Array
+    curvatures: Array
+    """Of the other rows."""
 
 
 class _Modes(NamedTuple):
@@ -88,7 +90,7 @@ class _Joint:
     """
 
     def __init__(self, block: Block, family: Likelihood, params: Array) -> None:
-        width = block.design.shape[1]
+        self.params, width = params, block.design.shape[1]
         self.block, self.family, self.values = block, family, family.values(params[width:])
         self.fixed = (block.rows.offset + block.design @ params[:width])[:, None]
         self.dispersion = self.values["dispersion"] if family.estimates_dispersion else 1.0
@@ -113,7 +115,9 @@ class _Joint:
         )
         possible = kernels > IMPOSSIBLE
         smooth = possible & jnp.isfinite(slopes + curvatures)
-        return _Held(~smooth, jnp.where(possible, kernels, IMPOSSIBLE))
+        return _Held(
+            ~smooth, jnp.where(possible, kernels, IMPOSSIBLE), jnp.where(smooth, curvatures, 0)
+        )
 
     def __call__(self, u: Array, held: _Held) -> Array:
         kernels = self.each(_kernel, jnp.where(held.rows, self.block.harmless, self.eta(u)))
@@ -123,15 +127,21 @@ class _Joint:
         """The same to second order in the predictors, whose derivatives are then far cheaper."""
         eta = self.eta(u)
         centre = jnp.where(held.rows, self.block.harmless, jax.lax.stop_gradient(eta))
-        kernels, slopes, curvatures = _second_order(functools.partial(self.each, _kernel), centre)
+        kernels, slopes = jax.jvp(
+            functools.partial(self.each, _kernel), (centre,), (jnp.ones_like(eta),)
+        )
         change = eta - jax.lax.stop_gradient(eta)
-        slopes, curvatures = (
-            jnp.where(held.rows, 0, d) for d in (slopes, jax.lax.stop_gradient(curvatures))
-        )
-        kernels = jnp.where(held.rows, held.kernels, kernels) + change * (
-            slopes - change * curvatures / 2
-        )
+        kernels += change * (slopes - change * held.curvatures / 2)
+        kernels = jnp.where(held.rows, held.kernels, kernels)
         return self.sums(self.weight * kernels) - u**2 / 2
+
+    def log_integral(self, centre: Array, curvature: Array, rule: Rule) -> Array:
+        """Each group's log-likelihood."""
+        scale = jax.lax.rsqrt(curvature)
+        nodes = centre + scale * rule.nodes
+        frozen = _Joint(self.block, self.family, jax.lax.stop_gradient(self.params))
+        terms = self.expanded(nodes, frozen.held(jax.lax.stop_gradient(nodes))) + rule.log_weights
+        return jax.nn.logsumexp(terms, axis=1) + (jnp.log(scale) + self.constants(centre))[:, 0]
 
     def curvature(self, u: Array, held: _Held) -> Array:
         """As in lme4, it is the expected one for counts and proportions under any link."""
@@ -191,15 +201,8 @@ def block_modes(block: Block, family: Likelihood, params: Array) -> _Modes:
 def block_logliks(
     block: Block, family: Likelihood, params: Array, modes: _Modes, rule: Rule
 ) -> Array:
-    joint, u = _Joint(block, family, params), modes.u
-    frozen = _Joint(block, family, jax.lax.stop_gradient(params))
-    # Each step from the mode leaves it in place, and makes one more of its derivatives right.
-    for _ in range(2):
-        u += jax.jvp(lambda u: joint(u, modes.held), (u,), (jnp.ones_like(u),))[1] / modes.curvature
-    scale = jax.lax.rsqrt(joint.curvature(u, modes.held))
-    nodes = u + scale * rule.nodes
-    terms = joint.expanded(nodes, frozen.held(jax.lax.stop_gradient(nodes))) + rule.log_weights
-    return jax.nn.logsumexp(terms, axis=1) + (jnp.log(scale) + joint.constants(u))[:, 0]
+    joint = _Joint(block, family, params)
+    return joint.log_integral(modes.u, joint.curvature(modes.u, modes.held), rule)
 
 
 @jax.jit
@@ -218,7 +221,11 @@ def block_derivatives(
     """
 
     def loglik(params: Array) -> Array:
-        return jnp.sum(block_logliks(block, family, params, modes, rule))
+        joint, u, held = _Joint(block, family, params), modes.u, modes.held
+        # Each step from the mode leaves it in place, and makes one more of its derivatives right.
+        for _ in range(2):
+            u += jax.jvp(lambda u: joint(u, held), (u,), (jnp.ones_like(u),))[1] / modes.curvature
+        return jnp.sum(joint.log_integral(u, joint.curvature(u, held), rule))
 
     (value, score), change = jax.linearize(jax.value_and_grad(loglik), params)
     products = jax.lax.fori_loop(

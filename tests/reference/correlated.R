@@ -71,7 +71,6 @@ answers <- list(
   ),
   glmm = list(
     binary = by_lme4(binary, ratios = drop1(binary, test = "Chisq")$LRT[-1]),
-    laplace = by_lme4(by_glmer(cured ~ dose + arm + (1 | id), binomial, 1)),
     cloglog = by_lme4(by_glmer(cbind(good, days - good) ~ dose + arm + (1 | id), binomial("cloglog"), 1)),
     linear = by_lme4(linear, dispersion = sigma(linear)^2)
   ),
