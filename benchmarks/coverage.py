@@ -9,8 +9,12 @@ that chance would give less than once in 1,000 times is starred, and makes the e
 """
 
 import argparse
+import functools
+import multiprocessing
+import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +25,7 @@ from scipy.special import expit
 import jaxglm as jg
 
 SLOPE, RARE, CLUSTER_SIZE = 0.4, 0.001, 4
+CORES = min(len(os.sched_getaffinity(0)), 8)
 rng = np.random.default_rng(0)
 
 
@@ -117,6 +122,14 @@ def uniformity(p: np.ndarray) -> str:
     return f"{share(p < 0.05, 0.05)} ({test.statistic:.3f}{'*' * int(not test.pvalue > RARE)})"
 
 
+def row_of(name: str, draws: int, rows: int) -> str:
+    rng.bit_generator.state = np.random.PCG64(list(name.encode())).state
+    covers, p = simulate(CASES[name], draws, rows)
+    jax.clear_caches()  # a process can hold only so many compiled kernels
+    tests = [uniformity(p[test]) if test in p else "" for test in ("Wald", "LR", "score")]
+    return f"| {' | '.join([name, share(covers, 0.95), *tests])} |"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=", ".join(CASES))
@@ -124,14 +137,12 @@ def main() -> int:
     parser.add_argument("--rows", type=int, default=600)
     arguments, failed = parser.parse_args(), False
     print("| case | coverage | Wald | LR | score |\n" + "| --- " * 5 + "|")
-    for name in arguments.cases or CASES:
-        rng.bit_generator.state = np.random.PCG64(list(name.encode())).state
-        covers, p = simulate(CASES[name], arguments.draws, arguments.rows)
-        tests = [uniformity(p[test]) if test in p else "" for test in ("Wald", "LR", "score")]
-        line = f"| {' | '.join([name, share(covers, 0.95), *tests])} |"
-        print(line, flush=True)
-        failed |= "*" in line
-        jax.clear_caches()  # a process can hold only so many compiled kernels
+    run = functools.partial(row_of, draws=arguments.draws, rows=arguments.rows)
+    # Nearly all of the time goes to compiling, which takes one core.
+    with ProcessPoolExecutor(CORES, multiprocessing.get_context("spawn")) as pool:
+        for line in pool.map(run, arguments.cases or CASES):
+            print(line, flush=True)
+            failed |= "*" in line
     return int(failed)
 
 
