@@ -114,9 +114,7 @@ def gee(
     if cov == "corrected" and len(groups) <= rank:
         raise ValueError(f"cov='corrected' needs more groups than the {rank} coefficients.")
     if cov == "robust" and len(groups) <= rank:
-        warn(
-            f"{len(groups)} groups cannot give robust standard errors to all of {rank} coefficients."
-        )
+        warn(f"{len(groups)} groups are too few for robust errors of {rank} coefficients.")
 
     with Place.of(None).scope():
         working = _working(correlation, start, times)
