@@ -1,4 +1,5 @@
 import gc
+import os
 from pathlib import Path
 
 import jax
@@ -7,6 +8,10 @@ from support import ROUTES
 
 # Nearly all of the tests' time goes to compiling programs that then run for a millisecond.
 jax.config.update("jax_disable_most_optimizations", True)
+_FLAGS = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+if jax.__version_info__ < (0, 11):
+    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 
 
 _MOST_MAPPINGS = 40_000

@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _POOL = ThreadPoolExecutor(CORES, "jaxglm")
+# JAX 0.10 still has XLA's older code generator, which compiles in two thirds of the time.
+_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 
 
 class Place(NamedTuple):
@@ -118,13 +120,17 @@ class _Packed(Node):
 
 
 def compiled(
-    function: Callable[..., Result], static: tuple[int, ...] = ()
+    function: Callable[..., Result], static: tuple[int, ...] = (), brief: bool = True
 ) -> Callable[..., Result]:
-    """`jax.jit`, but NumPy arguments give NumPy results. Those must be floats or small integers."""
+    """`jax.jit`, but NumPy arguments give NumPy results. Those must be floats or small integers.
+
+    A `brief` program takes far longer to compile than to run, and is compiled accordingly.
+    """
     plain = jax.jit(function, static_argnums=static)
     packed = jax.jit(
         functools.wraps(function)(lambda *arguments: _Packed(function(*arguments))),
         static_argnums=static,
+        compiler_options=_QUICK_TO_COMPILE if brief else None,
     )
 
     @functools.wraps(function)

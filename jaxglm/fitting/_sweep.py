@@ -268,7 +268,7 @@ class HostSweep:
         return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
-_part = compiled(DeviceSweep.part, static=(1, 2))
+_part = compiled(DeviceSweep.part, static=(1, 2), brief=False)
 
 
 def _kept_as(array: np.ndarray, rows: Rows, dtype: np.dtype) -> np.dtype:

@@ -141,8 +141,9 @@ def maximise(
 
 def _near(point: Evaluation, limits: Limits) -> Array:
     """The decrement below which rounding may rule."""
-    eps = namespace(point.size).finfo(point.size.dtype).eps
-    return (100 * limits.tol) ** 2 * point.dispersion + (30 * eps) ** 2 * point.size
+    xp = namespace(point.size)
+    length, eps = xp.minimum(100 * limits.tol, 0.1), xp.finfo(point.size.dtype).eps
+    return length**2 * point.dispersion + (30 * eps) ** 2 * point.size
 
 
 def _improves(state: State, trial: Evaluation, slope: Array, limits: Limits) -> Array:
