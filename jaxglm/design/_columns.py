@@ -1,5 +1,6 @@
 """A matrix X that is kept in pieces, of which some are sparse."""
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -72,5 +73,5 @@ def _written_out(part: Any) -> np.ndarray:
     if np.isscalar(part):
         return np.asarray(part)
     what = f"This step writes out the design, and that array of shape {part.shape}"
-    require_memory(16 * np.prod(part.shape, dtype=np.int64), what, "Use fewer rows.")
+    require_memory(16 * math.prod(part.shape), what, "Use fewer rows.")
     return part.toarray()

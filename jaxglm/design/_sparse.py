@@ -226,7 +226,7 @@ class Compressed(SparsePanel):
         self.guarded, self.first = False, np.int32(0)
         self.density = _rounded_up(matrix.nnz / max(self.height, 1))
         # Room for the last tile and its partners. Few sizes, so that few programs are compiled.
-        room = _rounded_up(matrix.nnz + _TILE + self.longest)
+        room = _rounded_up(matrix.nnz + _TILE + counts.max(initial=0))
         self.values = aligned_copy(matrix.data, room, np.float64)
         self.columns = aligned_copy(matrix.indices, room, np.int32)
         owners = np.repeat(np.arange(self.height, dtype=np.int32), counts)

@@ -44,8 +44,8 @@ class _Search:
     def __init__(self, sweep: Sweep, problem: Problem, params: Array) -> None:
         self.sweep, self.problem, self.params = sweep, problem, params
         self.aliased = self.held = np.zeros(params.size, bool)
-        self.direction, self.flat = np.zeros_like(params), None
-        self.iterations = 0
+        self.direction, self.iterations = np.zeros_like(params), 0
+        self.flat: NullSpace | None = None
         inflation = min(_MOST_INFLATION, 0.01 / limits(problem).tol ** 2)
         self.limits = limits(problem)._replace(inflation=inflation)
         self.point = self._evaluate(params)

@@ -101,7 +101,8 @@ def _is_worth_coding(products: Sequence[_Product], rows: int) -> bool:
 
 def _codes(product: _Product, coded: Mapping[str, Coded]) -> design.Coded:
     width, stride = _width(product), 1
-    shifts, cells, numbers = np.zeros((1, 1), np.int32), [], []
+    shifts, cells = np.zeros((1, 1), np.int32), []
+    numbers: list[Floats] = []
     for coding in product:
         if (table := coding.by_level) is None:
             own = stride * np.arange(len(coding.names), dtype=np.int32)

@@ -75,7 +75,7 @@ class Encoding:
 
     def assemble(
         self, coded: Mapping[str, Coded], rows: int, compact: bool = False
-    ) -> tuple[tuple[Floats, ...], Floats | None]:
+    ) -> tuple[tuple[Any, ...], Floats | None]:
         """The designs and the formula's offset, from the coded variables."""
         designs = tuple(part.fill(coded, rows, compact) for part in self.parts)
         if not self._offsets:
