@@ -69,7 +69,7 @@ def fit(
     float type and the device, and gives JAX results.
 
     Args:
-        X: the design, (n, p), used as given. For a family with several linear predictors it may
+        X: the design, (n, p), dense or SciPy sparse. For a family with several linear predictors it may
             be a dict with a design for each part. With `y=None` it is a source of blocks that can
             be read many times, each a pair (X, y) or a dict with those and the per-row options.
         y: the response, (n,). A binomial family also takes (n, 2), successes and failures, and a
