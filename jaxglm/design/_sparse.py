@@ -24,7 +24,7 @@ class Entries(NamedTuple):
     One that does not count has the value zero, or a spare column: skipping it would cost a branch.
     """
 
-    rows: Array | None
+    rows: Array
     columns: Array
     values: Array
 
@@ -283,7 +283,7 @@ class Compressed(SparsePanel):
     def _fold_pairs(self, other: Self, add: Fold, total: Array) -> Array:
         def add_tile(total: Array, at: Array, end: Array) -> Array:
             a, places = self._tile(at, end), jnp.arange(_TILE, dtype=at.dtype)
-            row_ends = jnp.asarray(self.starts).at[self.first + a.rows + 1].get(mode="clip")
+            row_ends = jnp.asarray(self.starts).at[a.rows + self.first + 1].get(mode="clip")
             reach = jnp.where(at + places < end, row_ends - (at + places), 0)
 
             def add_shifted(shift: Array, total: Array) -> Array:
