@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from scipy import sparse
 from support import assert_matches, assert_same, irls, simulate
 
 import jaxglm as jg
@@ -94,6 +95,7 @@ def test_bad_sources_are_named():
         ([X], {}, TypeError, "Each block must be a pair"),
         ([{"X": X, "y": y, "weight": y}], {}, ValueError, "has the keys"),
         ([{"X": X, "y": y, "offset": y}], {"offset": 1}, ValueError, "given both"),
+        ([(sparse.csr_array(X), y)], {}, TypeError, "must be dense"),
         (pairs, {"weights": y}, ValueError, "must come with the rows"),
         (pairs, {"cluster": y}, ValueError, "needs all rows at once"),
         ([*pairs, (X[:, :2], y)], {}, ValueError, r"(?s)but the first had.*block 2"),

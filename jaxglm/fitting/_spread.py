@@ -157,7 +157,7 @@ def _agree_on_share(inputs: Inputs, place: Place, mesh: Mesh) -> tuple[int, bool
     )
     told = exchange((len(inputs.y), len(mesh.local_devices), form), mesh)
     if len(told) > 1 and inputs.clusters:
-        raise ValueError("`cluster` cannot be matched between processes. Use cov='HC1'.")
+        raise ValueError("`cluster` cannot be matched between processes. Fit in a single one.")
     if len({form for *_, form in told.values()}) > 1:
         found = "; ".join(f"process {index} has {each[2]}" for index, each in told.items())
         raise ValueError(f"All processes must fit the same model, but {found}.")

@@ -40,8 +40,7 @@ class StreamSweep:
     ) -> None:
         if options.cluster is not None:
             raise ValueError(
-                "`cluster` needs all rows at once. Use cov='HC1', or fit in memory; an np.memmap "
-                "will do."
+                "`cluster` needs all rows at once. Fit in memory, or pass X as an np.memmap."
             )
         if not isinstance(options.method, str):
             raise ValueError("An optax optimiser needs all rows at once. Leave `method` out.")

@@ -35,6 +35,8 @@ class Files:
             )
             with _reading(paths):
                 data = datasets.dataset(paths, format="parquet", partitioning="hive")
+            if not data.files:
+                raise FileNotFoundError(f"There are no files in {paths!r}.")
         self._dataset, self._paths = data, getattr(data, "files", [])
         self._options: dict[str, Any] = {"batch_readahead": 1, "fragment_readahead": 1}
         self._fragments = None
@@ -76,13 +78,15 @@ class Files:
 
     def _tagged_batches(self, columns: list[str], size: int) -> Iterator[tuple[Any, Any]]:
         """pyarrow's scanner decodes several whole row groups ahead, so it is the last resort."""
+        import pyarrow
+
         if self._fragments is None:
             scanner = self._dataset.scanner(columns=columns, batch_size=size, **self._options)
             yield from scanner.scan_batches()
             return
-        fields = [self._dataset.schema.field(name) for name in columns]
+        schema = pyarrow.schema(map(self._dataset.schema.field, columns))
         for fragment in self._fragments:
-            yield from ((batch, fragment) for batch in _decoded(fragment, fields, size))
+            yield from ((batch, fragment) for batch in _decoded(fragment, schema, size))
 
     def _stamp(self, paths: list[str]) -> dict[str, tuple[int, int]]:
         found = self._dataset.filesystem.get_file_info(paths) if paths else []
@@ -113,7 +117,7 @@ class Files:
             raise
 
 
-def _decoded(fragment: Any, fields: list[Any], size: int) -> Iterator[Any]:
+def _decoded(fragment: Any, schema: Any, size: int) -> Iterator[Any]:
     """Batches of one Parquet file, page by page. A column that it lacks comes from its path."""
     import pyarrow
     from pyarrow import dataset, parquet
@@ -122,17 +126,13 @@ def _decoded(fragment: Any, fields: list[Any], size: int) -> Iterator[Any]:
     groups = [group.id for group in fragment.row_groups]
     with fragment.open() as opened:
         file = parquet.ParquetFile(opened, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        stored = [field.name for field in fields if field.name in file.schema_arrow.names]
+        stored = [name for name in schema.names if name in file.schema_arrow.names]
         for batch in file.iter_batches(size, groups, stored) if groups else ():
-            columns = [
-                batch[field.name]
-                if field.name in stored
-                else pyarrow.repeat(pyarrow.scalar(keys.get(field.name)), len(batch))
-                for field in fields
-            ]
-            yield pyarrow.record_batch(columns, pyarrow.schema(fields).names).cast(
-                pyarrow.schema(fields)
-            )
+            columns = {
+                name: batch[name] if name in stored else pyarrow.repeat(keys.get(name), len(batch))
+                for name in schema.names
+            }
+            yield pyarrow.record_batch(columns).cast(schema)
 
 
 def _by_column(batches: list[Any]) -> dict[str, Any]:
