@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from glum import GeneralizedLinearRegressor
 from scipy.special import expit
-from sklearn.linear_model import Lasso, LogisticRegression, lasso_path
+from sklearn.linear_model import Lasso, LogisticRegression
 
 import jaxglm as jg
 
@@ -99,7 +99,7 @@ def glum(case: Case, tol: float) -> Timed:
     model = GeneralizedLinearRegressor(
         family=family,
         l1_ratio=1,
-        alpha=strengths if several else strengths[0],
+        alpha=list(strengths) if several else strengths[0],
         alpha_search=several,
         gradient_tol=tol,
     )
@@ -117,10 +117,6 @@ def scikit_learn(case: Case, tol: float) -> Timed:
     X, y, family, strengths = case
 
     def call() -> np.ndarray:
-        if len(strengths) > 1:
-            means = X.mean(axis=0)
-            coef = lasso_path(X - means, y - y.mean(), alphas=strengths, tol=tol)[1].T
-            return np.column_stack([y.mean() - coef @ means, coef])
         model = Lasso(strengths[0], tol=tol, max_iter=10_000)
         if family == "binomial":  # liblinear penalises the intercept, unless it is scaled up
             options = {"solver": "liblinear", "intercept_scaling": 100, "tol": tol}
@@ -145,7 +141,7 @@ PEERS = {
     "glmnet": (glmnet, (1e-7, 1e-8, 1e-9, 1e-10, 1e-12), CASES),
     # On the wide cases, glum would form a matrix for all pairs of columns.
     "glum": (glum, (1e-4, 1e-5, 1e-6), ("path", "tall")),
-    "scikit-learn": (scikit_learn, (1e-3, 1e-4, 1e-5, 1e-6), ("tall", "wide", "wide_path")),
+    "scikit-learn": (scikit_learn, (1e-3, 1e-4, 1e-5, 1e-6), ("tall", "wide")),
 }
 
 

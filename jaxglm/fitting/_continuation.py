@@ -88,13 +88,17 @@ class Continuation:
         """The latest optimum that did not fail."""
         self._cold = self.last.params
         if given is not None:
-            params = np.append(np.nan_to_num(given), params[chosen.model.layout.coef_count :])
+            coef = np.where(np.isfinite(given), given, 0)
+            params = np.append(coef, params[chosen.model.layout.coef_count :])
             self.last = self.last._replace(params=problem.model.uncentred(params, back=True))
         self._near: _Quadratic | None = None
+        """What steered the last group, unless it has grown stale."""
         self._seen: _Seen | None = None
+        """The last exact sums, if they are of the chosen columns and next to `last`."""
         self.restart(self.last)
 
     def restart(self, optimum: Optimum) -> None:
+        """Go on from an optimum that was found elsewhere."""
         self.last, self._near, self._seen = optimum, None, None
         self._include(optimum.params != 0)
 
