@@ -84,7 +84,8 @@ def test_wide_design_is_checked_on_all_columns():
     assert_same(path.strengths[-1], 0.01 * path.strengths[0])
     for strength, coef in zip(path.strengths, path.coef.to_numpy(), strict=True):
         assert_optimal(coef, mean_score(coef), strength * factors)
-    assert_same(path.model(0.05).coef, fit.coef, atol=1e-6)
+    # Equal columns may share their coefficient in any way, but the fitted values are unique.
+    assert_same(path.predict(wide[1:], 0.05), fit.predict(wide[1:]))
 
     squares, penalty = 0, jg.Lasso(path.strengths[5] * factors)
     for out in (odd, 1 - odd):
