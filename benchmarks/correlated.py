@@ -1,6 +1,6 @@
 """Time GEE, the conditional logit and the random intercept beside statsmodels and R, warm.
 
-    python benchmarks/correlated.py [--groups 20000] [--glmer-groups 2000] [case ...]
+    python benchmarks/correlated.py [--groups 20000] [--glmer-groups 1000] [case ...]
 
 Groups have 10 rows, the design 10 columns, and the response is binary. Each contender starts from a
 data frame and ends with standard errors. R, which needs geepack, survival and lme4, is timed inside
@@ -110,7 +110,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=f"among {', '.join(cases)}; by default all")
     parser.add_argument("--groups", type=int, default=20_000)
     parser.add_argument(
-        "--glmer-groups", type=int, default=2_000, help="glmer takes minutes on 20,000"
+        "--glmer-groups", type=int, default=1_000, help="glmer takes minutes on 20,000"
     )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
