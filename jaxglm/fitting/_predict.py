@@ -60,7 +60,9 @@ def predict(
             predictors[0] = predictors[0] + total_offset(given.get("offset"), given.get("exposure"))
         eta = xp.stack(xp.broadcast_arrays(*predictors), -1) if predictors[1:] else predictors[0]
         if scale == "response":
-            eta = _mean_response(family, eta, estimates.finite[..., layout.coef_count :], columns)
+            # An empty slice would fail on an explicit mesh that the caller has not entered.
+            free = namespace(estimates).split(estimates.finite, [layout.coef_count], -1)[1]
+            eta = _mean_response(family, eta, free, columns)
         return place.deliver(eta)
 
 

@@ -36,10 +36,12 @@ exchanged = [
 assert COLUMNS**2 in exchanged
 assert {size for size in exchanged if size > COLUMNS**2} == {65 * COLUMNS}, exchanged
 
-gradient, fit = jax.device_get(program(*sharded))
+gradient, on_mesh = program(*sharded)
+gradient, fit = jax.device_get((gradient, on_mesh))
 expected = irls("poisson", X, y, steps=8)
 assert_matches(fit, expected)
 assert_same(gradient, X @ np.linalg.inv(X.T * np.exp(X @ expected[0]) @ X)[1], atol=1e-12)
+assert_same(on_mesh.predict(sharded[0]), np.exp(X @ expected[0]))
 
 Y = jax.device_put(np.ones((8, 60)), by_rows)
 assert jax.eval_shape(lambda Y: jg.fit_many(X[:60], Y, "poisson"), Y).coef.sharding.spec[0] == (
