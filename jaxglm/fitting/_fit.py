@@ -69,9 +69,9 @@ def fit(
     float type and the device, and gives JAX results.
 
     Args:
-        X: the design, (n, p), dense or SciPy sparse. For a family with several linear predictors it may
-            be a dict with a design for each part. With `y=None` it is a source of blocks that can
-            be read many times, each a pair (X, y) or a dict with those and the per-row options.
+        X: the design, (n, p), dense or SciPy sparse. For a family with several linear predictors
+            it may be a dict with a design for each part. With `y=None` it is a source of blocks
+            that can be read many times, each a pair (X, y) or a dict that also has per-row options.
         y: the response, (n,). A binomial family also takes (n, 2), successes and failures, and a
             multinomial one a count for each class.
         family: a family object, or a name such as "poisson".
