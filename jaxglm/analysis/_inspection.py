@@ -201,19 +201,12 @@ def _inverse_root(matrix: np.ndarray) -> tuple[np.ndarray, float]:
     return root, values.max() / values.min()
 
 
-def _along(block: Block, direction: Array) -> Array:
-    """(D, n): how each row's linear predictors, and the extras, move with the parameters."""
-    layout = block.layout
-    eta = [d.times(direction[at]) for d, at in zip(block.designs, layout.slices, strict=True)]
-    return jnp.stack(jnp.broadcast_arrays(*eta, *direction[layout.coef_count :]))
-
-
 def _by_row(
     rows: Rows, model: Model, point: Point, choices: Choices, inverse: Array, projection: Array
 ) -> tuple[Deletion, tuple[Array, Array]]:
     block = Block(rows, model, point)
     score, information = (term.joined() for term in row_terms(block, choices))
-    left = block.counted(_square(block) - _along(block, projection))
+    left = block.counted(_square(block) - block.along(projection))
     square = jnp.sum(score * left, 0), jnp.sum(left[:, None] * information * left, (0, 1))
     repeats = 1 if rows.freq_weights is None else jnp.where(block.active, rows.freq_weights, 1)
     spread = (_sparse_spread if rows.is_sparse else _spread)(block, inverse)
@@ -222,14 +215,14 @@ def _by_row(
 
 def _spread(block: Block, root: Array) -> Array:
     """(D, D, n). Squaring J R, unlike J (R R') J', keeps the digits of a collinear design."""
-    moves = jax.vmap(functools.partial(_along, block), 1, 1)(root)
+    moves = jax.vmap(block.along, 1, 1)(root)
     return jnp.sum(moves[:, None] * moves, axis=2)
 
 
 def _sparse_spread(block: Block, inverse: Array) -> Array:
     """The same from R R' itself, of which a sparse row needs only a few entries."""
     columns = inverse[:, block.layout.coef_count :]
-    with_extras = jax.vmap(functools.partial(_along, block), 1)(columns)
+    with_extras = jax.vmap(block.along, 1)(columns)
     cross, extra = jnp.split(with_extras, [len(block.designs)], axis=1)
     return terms.Curvatures(block.spread(inverse), cross, extra).joined()
 

@@ -124,10 +124,8 @@ def _tests(null: Fit, inputs: Any, batch: Array, dtype: np.dtype) -> tuple[Array
         """(D, n): the candidate's own part in each argument. And its whole squared length."""
         column = block.counted(column.astype(dtype))
         products = terms.Slopes(weights[:count, 0] * column, weights[count:, 0] * column)
-        shares = inverse @ block.vector(products)
-        eta = [-d.times(shares[at]) for d, at in zip(block.designs, layout.slices, strict=True)]
-        extra = [jnp.broadcast_to(-share, column.shape) for share in shares[layout.coef_count :]]
-        return jnp.stack([eta[0] + column, *eta[1:], *extra]), jnp.abs(weights[0, 0]) @ column**2
+        explained = block.along(inverse @ block.vector(products))
+        return (-explained).at[0].add(column), jnp.abs(weights[0, 0]) @ column**2
 
     def statistic_of(candidate: Array) -> Array:
         left, squares = jax.vmap(left_of, 1)(candidate)

@@ -233,8 +233,7 @@ def _generic(size: int) -> Array:
 
 
 def _along(block: Block, move: Array) -> Array:
-    pairs = zip(block.designs, block.layout.slices, strict=True)
-    return jnp.stack([design.times(move[at]) for design, at in pairs])
+    return block.along(move)[: len(block.designs)]
 
 
 def _moves(rows: Rows, model: Model, point: Point) -> tuple[Array, Array, Array]:

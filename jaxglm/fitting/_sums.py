@@ -89,6 +89,11 @@ class Block:
     def invalid(self) -> Array:
         return self.active & ~(_terms.valid(self.shared, self.each) & self.finite_x)
 
+    def along(self, move: Array) -> Array:
+        """(D, n): how each row's arguments change with a `move` of the parameters."""
+        eta = [d.times(move[at]) for d, at in zip(self.designs, self.layout.slices, strict=True)]
+        return jnp.stack(jnp.broadcast_arrays(*eta, *move[self.layout.coef_count :]))
+
     def vector(self, terms: Slopes) -> Array:
         """The sum over rows of J' t, where J is the row's Jacobian."""
         if self.point.basis is not None:

@@ -1,9 +1,8 @@
 """Ways to add a function of a block of rows over all the rows."""
 
 import functools
-import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import jax
@@ -12,21 +11,12 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxglm._arrays import Array, Node
-from jaxglm.design import MARGIN, Compressed, Dense, Window, is_shareable
-from jaxglm.fitting._place import CORES, Place, compiled
+from jaxglm.design import Compressed, Dense, Window
+from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Rows
+from jaxglm.fitting._sizes import block_rows, chunks_of, small_capacity
 
 Sum = TypeVar("Sum")
-
-# Sizes in elements of X. A CPU block stays in cache, and is too small for XLA to split it.
-_CPU_BLOCK = 2**14
-_GPU_BLOCK = 2**26
-_SMALL = 2**19
-_SPARSE_BLOCK = 2**12
-_SPARSE_CHUNK = 2**16
-"""In rows."""
-_LARGEST_CHUNK = 2**23
-_CONVERTED_CHUNK = 2**19
 
 
 class Sweep(Protocol):
@@ -53,24 +43,6 @@ class RowSweep(Sweep, Protocol):
         """`function(block, *arguments)`, whose arrays have the rows first, joined over blocks."""
 
 
-def _block_rows(rows: Rows, light: bool) -> int:
-    if rows.is_sparse and jax.default_backend() == "cpu":
-        return _SPARSE_BLOCK if light else _tall_sparse_block(rows)
-    budget = _CPU_BLOCK if jax.default_backend() == "cpu" else _GPU_BLOCK
-    in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
-    # XLA allocates scratch memory for each wide product, which only a tall block repays.
-    tall = rows.width >= 128 and len(rows.y) > 1024
-    return in_cache if light else max(in_cache, 2048 if tall else 256)
-
-
-def _tall_sparse_block(rows: Rows) -> int:
-    """Each block yields a whole matrix, and must have work enough to repay that."""
-    factor = rows.designs[0].large_factor or slice(0, 0)
-    size = rows.width * (rows.width - (factor.stop - factor.start))
-    wanted = min(32 * size / rows.stored**2, rows.y.shape[0] / CORES)
-    return max(_power_below(wanted, 2), 2 * _SPARSE_BLOCK)
-
-
 def _is_light(light: bool, is_sparse: bool, arguments: Any) -> bool:
     """A basis makes a sparse block dense, and then that must be short too."""
     based = any(getattr(argument, "basis", None) is not None for argument in arguments)
@@ -85,10 +57,6 @@ def _block_of(node: Any, start: Array, rows: int) -> Any:
     if _has_blocks(node):
         return node.block(start, rows)
     return jax.lax.dynamic_slice_in_dim(node, start, rows)
-
-
-def _power_below(limit: float, base: int) -> int:
-    return base ** int(math.log(max(limit, 1), base) + 1e-9)
 
 
 class WholeSweep:
@@ -116,7 +84,7 @@ class DeviceSweep(Node):
     def __init__(self, rows: Rows) -> None:
         self.source, self.rows = rows, rows.y.shape[0]
         # Equal blocks, so that the last overlaps its neighbour by only a few rows.
-        counts = (max(1, self.rows // _block_rows(rows, light)) for light in (False, True))
+        counts = (max(1, self.rows // block_rows(rows, light)) for light in (False, True))
         self.blocks = tuple(-(-self.rows // count) for count in counts)
 
     @property
@@ -172,7 +140,7 @@ class WindowSweep(DeviceSweep):
 
     def __init__(self, rows: Rows, span: slice, capacity: int, dtype: np.dtype) -> None:
         self.capacity = capacity
-        self.blocks = tuple(_block_rows(rows, light) for light in (False, True))
+        self.blocks = tuple(block_rows(rows, light) for light in (False, True))
         self.rows = 0  # nothing may depend on their number
         self.filled = np.int32(span.stop - span.start)
         reach = -(-int(self.filled) // self.blocks[0]) * self.blocks[0]
@@ -187,9 +155,8 @@ class WindowSweep(DeviceSweep):
     @classmethod
     def if_small(cls, rows: Rows, dtype: np.dtype) -> Self | None:
         """All rows in one window, if they are too few for threads or sampling to pay."""
-        count, capacity = rows.y.shape[0], _power_below(min(_SMALL / rows.width, 2**15), 2)
-        fits = not rows.is_sparse and max(count, _block_rows(rows, False)) <= capacity
-        return cls(rows, slice(0, count), capacity, dtype) if fits else None
+        capacity = small_capacity(rows)
+        return cls(rows, slice(0, len(rows.y)), capacity, dtype) if capacity else None
 
     @property
     def count(self) -> Array:
@@ -219,28 +186,15 @@ class HostSweep:
 
     def __init__(self, rows: Rows, place: Place) -> None:
         self.rows, self.designs, self._place = rows.y.shape[0], rows.designs, place
-        self._blocks = [_block_rows(rows, light) for light in (False, True)]
-        self._is_sparse, arrays = rows.is_sparse, jax.tree.leaves(rows)
-        shared = rows.is_sparse or all(is_shareable(array, place.dtype) for array in arrays)
-        # Few capacities, so few programs; large ones, so few calls.
-        largest = (_LARGEST_CHUNK if shared else _CONVERTED_CHUNK) / rows.stored
-        wanted = max(min(self.rows / CORES, largest), _SMALL / rows.stored)
-        capacity = self._blocks[0] * max(
-            2, _power_below(wanted / self._blocks[0], 4 if shared else 2)
-        )
-        self._spans = spans = _spans(self.rows, self._blocks[0], capacity)
-        if rows.is_sparse:  # each chunk costs a whole matrix, so there are no short ones
-            capacity = max(self._blocks[0], _SPARSE_CHUNK)
-            count = CORES * math.ceil(self.rows / (CORES * capacity))
-            edges = np.unique(np.linspace(0, self.rows, count + 1).astype(int)).tolist()
-            self._spans = spans = list(map(slice, edges, edges[1:]))
+        self._blocks = [block_rows(rows, light) for light in (False, True)]
+        self._is_sparse, (edges, capacity, kept) = rows.is_sparse, chunks_of(rows, place.dtype)
+        self._spans = spans = list(map(slice, edges, edges[1:]))
 
         # It must not refer to `self`: a cycle would keep the rows until a garbage collection.
         def chunk(index: int) -> WindowSweep:
             return WindowSweep(rows, spans[index], capacity, place.dtype)
 
-        # What needs converting is converted anew in each sweep, so that no copy of X is held.
-        self._chunk = functools.cache(chunk) if shared or len(self._spans) == 1 else chunk
+        self._chunk = functools.cache(chunk) if kept else chunk
 
     def add(
         self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
@@ -274,16 +228,6 @@ _part = compiled(DeviceSweep.part, static=(1, 2), brief=False)
 def _kept_as(array: np.ndarray, rows: Rows, dtype: np.dtype) -> np.dtype:
     """The integers in a sparse design say where its values are."""
     return array.dtype if rows.is_sparse and array.dtype == np.int32 else dtype
-
-
-def _spans(rows: int, block: int, capacity: int) -> Sequence[slice]:
-    """Equal runs of whole blocks, between two short ones where a window cannot be a view."""
-    if rows <= capacity:
-        return [slice(0, rows)]
-    blocks = (rows - 3 * MARGIN) // block
-    count = min(blocks, CORES * math.ceil(blocks * block / (CORES * capacity)))
-    edges = [0, *(MARGIN + block * (blocks * k // max(count, 1)) for k in range(count + 1)), rows]
-    return list(map(slice, edges, edges[1:]))
 
 
 def added(parts: Iterable[Sum]) -> Sum:

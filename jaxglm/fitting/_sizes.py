@@ -1,0 +1,85 @@
+"""How many rows make a block, which is summed at once, and a chunk, which is one thread's task."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxglm.design import MARGIN, is_shareable
+from jaxglm.fitting._place import CORES
+from jaxglm.fitting._problem import Rows
+
+# In elements of X. A CPU block stays in cache, and is too small for XLA to split it.
+_CPU_BLOCK = 2**14
+_GPU_BLOCK = 2**26
+_SMALL = 2**19
+_LARGEST_CHUNK = 2**23
+_CONVERTED_CHUNK = 2**19
+
+# In rows.
+_SPARSE_BLOCK = 2**12
+_SPARSE_CHUNK = 2**16
+
+
+class Chunks(NamedTuple):
+    edges: list[int]
+    capacity: int
+    """Few capacities, so few programs; large ones, so few calls."""
+    kept: bool
+    """If not, each is converted anew in each sweep, so that no copy of X is held."""
+
+
+def block_rows(rows: Rows, light: bool) -> int:
+    on_cpu = jax.default_backend() == "cpu"
+    if rows.is_sparse and on_cpu:
+        return _SPARSE_BLOCK if light else _tall_sparse_block(rows)
+    budget = _CPU_BLOCK if on_cpu else _GPU_BLOCK
+    in_cache = _power_below(min(budget / rows.width, budget / 16), 2)
+    # XLA allocates scratch memory for each wide product, which only a tall block repays.
+    tall = rows.width >= 128 and len(rows.y) > 1024
+    return in_cache if light else max(in_cache, 2048 if tall else 256)
+
+
+def small_capacity(rows: Rows) -> int | None:
+    """Of a window for all rows, if they are too few for threads or sampling to pay."""
+    capacity = _power_below(min(_SMALL / rows.width, 2**15), 2)
+    fits = not rows.is_sparse and max(len(rows.y), block_rows(rows, False)) <= capacity
+    return capacity if fits else None
+
+
+def chunks_of(rows: Rows, dtype: np.dtype) -> Chunks:
+    count, block = len(rows.y), block_rows(rows, False)
+    if rows.is_sparse:  # each chunk costs a whole matrix, so there are no short ones
+        capacity = max(block, _SPARSE_CHUNK)
+        edges = np.linspace(0, count, _whole_rounds(count, capacity) + 1)
+        return Chunks(np.unique(edges.astype(int)).tolist(), capacity, True)
+
+    shared = all(is_shareable(array, dtype) for array in jax.tree.leaves(rows))
+    largest = (_LARGEST_CHUNK if shared else _CONVERTED_CHUNK) / rows.width
+    wanted = max(min(count / CORES, largest), _SMALL / rows.width)
+    capacity = block * max(2, _power_below(wanted / block, 4 if shared else 2))
+    if count <= capacity:
+        return Chunks([0, count], capacity, True)
+    # Equal runs of whole blocks, between two short ones where a window cannot be a view.
+    blocks = (count - 3 * MARGIN) // block
+    runs = min(blocks, _whole_rounds(blocks * block, capacity))
+    inner = [MARGIN + block * (blocks * k // max(runs, 1)) for k in range(runs + 1)]
+    return Chunks([0, *inner, count], capacity, shared)
+
+
+def _whole_rounds(rows: int, capacity: int) -> int:
+    """Enough chunks, and as many for each core."""
+    return CORES * math.ceil(rows / (CORES * capacity))
+
+
+def _tall_sparse_block(rows: Rows) -> int:
+    """Each block yields a whole matrix, and must have work enough to repay that."""
+    factor = rows.designs[0].large_factor or slice(0, 0)
+    size = rows.width * (rows.width - (factor.stop - factor.start))
+    wanted = min(32 * size / rows.stored**2, rows.y.shape[0] / CORES)
+    return max(_power_below(wanted, 2), 2 * _SPARSE_BLOCK)
+
+
+def _power_below(limit: float, base: int) -> int:
+    return base ** int(math.log(max(limit, 1), base) + 1e-9)
