@@ -90,7 +90,7 @@ def poisson_log_density(y: Array, mean: Array, log_mean: Array) -> Array:
     small = y < _SHIFT
     z = jnp.where(small, y + _SHIFT, y)
     log_z = jnp.log(z)
-    remainder = (math.log(2 * math.pi) + log_z) / 2 + _stirling_series(z)
+    remainder = (math.log(2 * math.pi) + log_z) / 2 + stirling_series(z)
     rising = math.prod(jnp.where(small, y, 0) + k for k in range(1, _SHIFT + 1))
     direct = times_log(y, log_mean) - mean - (z * log_z - z - jnp.log(rising))
     return jnp.where(small, direct, -count_divergence(y, mean)) - remainder
@@ -116,7 +116,7 @@ def _reciprocal(x: Array) -> Array:
 _reciprocal.defjvps(lambda dx, value, x: -dx * value**2)  # no second division
 
 
-def _stirling_series(z: Array) -> Array:
+def stirling_series(z: Array) -> Array:
     inverse = _reciprocal(z)
     return inverse * _polynomial(_STIRLING, inverse**2)
 
@@ -138,7 +138,7 @@ def log_rising(y: Array, theta: Array) -> Array:
     shifted = theta + _SHIFT
     ratio = y / shifted
     stirling = (y + (y - 0.5) * ratio) * log1p_over(ratio) - y
-    stirling += _stirling_series(shifted + y) - _stirling_series(shifted)
+    stirling += stirling_series(shifted + y) - stirling_series(shifted)
     return stirling + y * jnp.log1p(_SHIFT / theta) - _log_factors(y, theta)
 
 

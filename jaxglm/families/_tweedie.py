@@ -1,5 +1,7 @@
 """The exponential dispersion family whose variance is a power of the mean."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,10 @@ from jaxglm.families._distributions import Tails, gamma_tails, poisson_draw
 from jaxglm.families._exponential import Continuous, Poisson
 from jaxglm.families._functions import Values
 from jaxglm.families._links import Link
-from jaxglm.families._special import poisson_log_density
+from jaxglm.families._special import count_divergence, poisson_log_density, stirling_series
 
 _TERMS = 40
+_SERIES_FROM = 8
 
 
 class Tweedie(Continuous):
@@ -71,9 +74,8 @@ class Tweedie(Continuous):
         stride = _stride(peak, shape)
         first = jnp.maximum(1, jnp.round(peak) - stride * (_TERMS // 2))
         counts = first + stride * np.arange(_TERMS, dtype=y.dtype)
-        number = poisson_log_density(counts, rate, jnp.log(rate))
-        amount = poisson_log_density(shape * counts, shape * rate, jnp.log(shape * rate))
-        terms = number + amount + jnp.log(shape * counts)
+        # Two Poisson-like densities, which under Stirling's formula share their logarithm.
+        terms = -(1 + shape) * count_divergence(counts, rate) - _remainders(counts, shape)
         return jnp.where(y == 0, 0, logsumexp(terms) + jnp.log(stride) - log_y)
 
     def draw(
@@ -113,6 +115,21 @@ class Tweedie(Continuous):
         start = Tails(jnp.exp(-rate), jnp.where(y > 0, 0, -jnp.expm1(-rate)))
         _, found = jax.lax.while_loop(lambda state: state[0] < last, add, (first, start))
         return found.where(y < 0, 0, 1)
+
+
+def _remainders(counts: Array, shape: float) -> Array:
+    """What Stirling's leading terms leave of `log(counts! Gamma(shape counts))`."""
+
+    def remainder(x: float) -> float:
+        return math.lgamma(x + 1) - (x + 0.5) * math.log(x) + x - math.log(2 * math.pi) / 2
+
+    size = math.ceil(_SERIES_FROM / min(shape, 1))
+    table = np.array(
+        [remainder(k) + remainder(shape * k) for k in range(1, size + 1)], counts.dtype
+    )
+    listed = jnp.asarray(table)[jnp.minimum(counts, size).astype(int) - 1]
+    series = stirling_series(counts) + stirling_series(shape * counts)
+    return jnp.where(counts > size, series, listed) + math.log(2 * math.pi / shape**0.5)
 
 
 def _stride(count: Array, shape: float) -> Array:

@@ -27,11 +27,13 @@ from jaxglm.fitting._options import (
     OnFailure,
     Options,
 )
+from jaxglm.fitting._padding import Padding
 from jaxglm.fitting._penalties import ElasticNet, Penalty
 from jaxglm.fitting._place import Place, compiled
-from jaxglm.fitting._problem import Problem
+from jaxglm.fitting._problem import Problem, Rows
 from jaxglm.fitting._response import bind
 from jaxglm.fitting._result import Fit
+from jaxglm.fitting._sizes import small_capacity
 from jaxglm.fitting._solve import solve, solve_traced
 from jaxglm.fitting._spread import automatic, bind_together, is_local, spread_rows, together
 from jaxglm.fitting._status import Cause, Status
@@ -124,13 +126,14 @@ def fit_named(
     """`fit`, with errors and warnings in the user's own names.
 
     With `in_numpy` it works in float64 and returns NumPy, whatever the family closes over.
+    That is for a `Model`, whose small designs are also padded to share their programs.
     """
     family, y = bind(family, y, options)
     inputs, place = _gather_one(X, y, family, intercept, options, in_numpy)
     with place.scope():
         if place.traced:
             return fit_inputs(inputs, place)[0]
-        return _checked(*fit_inputs(inputs, place), inputs, place, names)
+        return _checked(*fit_inputs(inputs, place, in_numpy), inputs, place, names)
 
 
 def _gather_one(
@@ -197,7 +200,7 @@ def _delivered(result: Fit, place: Place) -> Fit:
     return dataclasses.replace(result, status=Status(result.status)) if place.numpy else result
 
 
-def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
+def fit_inputs(inputs: Inputs, place: Place, padded: bool = False) -> tuple[Fit, Array]:
     """The fit and the `Cause` of any failure, by the driver that suits the place."""
     if not place.on_host:
         return fit_on_device(inputs, place.dtype)
@@ -211,13 +214,29 @@ def fit_inputs(inputs: Inputs, place: Place) -> tuple[Fit, Array]:
         return jax.tree.map(lambda leaf: leaf[()], assemble(sweep, optimum, problem))
     if rows.is_sparse and place.dtype == np.float64:
         inputs = inputs.on_sparse_route()
-    # On a few rows, Python's loop would take longer than the sweeps: try one program first.
-    if not inputs.clusters and (window := WindowSweep.if_small(rows, place.dtype)):
-        problem = problem_of(inputs.brief(), rows, place)
-        result, cause = _fit_window(window, problem)
-        if cause != Cause.UNSETTLED:
-            return dataclasses.replace(result, family=problem.model.family), cause
+    if not inputs.clusters and (found := _try_one_program(inputs, rows, place, padded)):
+        return found
     return _fit_from_host(HostSweep(rows, place), problem_of(inputs, rows, place))
+
+
+def _try_one_program(
+    inputs: Inputs, rows: Rows, place: Place, padded: bool
+) -> tuple[Fit, Array] | None:
+    """On a few rows, Python's loop would take longer than the sweeps."""
+    if not (capacity := small_capacity(rows)):
+        return None
+    problem = problem_of(inputs.brief(), rows, place)
+    plain = padded and inputs.penalty is None and not inputs.start
+    if padding := plain and Padding.if_small(rows, problem.model.layout):
+        rows, problem = padding.rows, padding.problem(problem)
+        capacity = small_capacity(rows) or capacity
+    result, cause = _fit_window(
+        WindowSweep(rows, slice(0, len(rows.y)), capacity, place.dtype), problem
+    )
+    if cause == Cause.UNSETTLED:
+        return None
+    result = dataclasses.replace(result, family=problem.model.family)
+    return padding.trimmed_fit(result) if padding else result, cause
 
 
 def _fit_from_host(sweep: Sweep, problem: Problem) -> tuple[Fit, Array]:

@@ -69,8 +69,13 @@ def evaluation(sums: Sums, problem: Problem, point: Point, squares: Array = None
     least = unit / yardsticks.weight * layout.is_bounded
     reference = xp.maximum(mean_curvature(yardsticks, problem), least)
     # Once every row is saturated, their mean curvature is no measure of what is usual.
-    total = xp.sum(yardsticks.curvature[: len(layout.parts)]) + magnitude
-    saturated = total < 1e-2 * yardsticks.weight / yardsticks.count
+    count, family = len(layout.parts), problem.model.family
+    totals = xp.sum(yardsticks.curvature[:count]) + magnitude
+    if count > 1:  # a predictor that has no units of its own can be saturated by itself
+        unitless = [family.unit_scale or link.name != "identity" for link in family.links]
+        alone = np.array([*unitless, *[False] * len(layout.bounded)])
+        totals = xp.where(alone, yardsticks.curvature, totals)[layout.owner]
+    saturated = totals < 1e-2 * yardsticks.weight / yardsticks.count
     reference = xp.where(saturated | (reference == 0), 1, reference)
     if squares is None:
         # A column that varies only in its last digits must not look well spread once centred.

@@ -11,9 +11,10 @@ from jaxglm.fitting._firth import firth_sums
 from jaxglm.fitting._inputs import as_designs, gather, problem_of, rows_of
 from jaxglm.fitting._objective import evaluation
 from jaxglm.fitting._options import Options
+from jaxglm.fitting._padding import Padding
 from jaxglm.fitting._quick import evaluator
 from jaxglm.fitting._result import Fit
-from jaxglm.fitting._sums import Point
+from jaxglm.fitting._sums import Point, observed_sums
 from jaxglm.fitting._sweep import HostSweep, Sum
 from jaxglm.solver import Evaluation
 
@@ -28,6 +29,7 @@ class Reopened:
             self.rows = rows_of(inputs, self.place)
             self.problem = jax.device_get(problem_of(inputs, self.rows, self.place))
         self.fit, self.sweep = fit, HostSweep(self.rows, self.place)
+        self._padding = Padding.if_small(self.rows, self.problem.model.layout)
         self.params = self.problem.model.uncentred(np.asarray(fit.estimates.finite), back=True)
 
     def evaluate(self, params: Array) -> Evaluation:
@@ -37,7 +39,11 @@ class Reopened:
                 point = Point(params, guarded=True)
                 sums = firth_sums(self.sweep, self.problem, point, self.fit.estimates.aliased)
                 return evaluation(sums, self.problem, point)
-            return evaluator(self.sweep, self.problem)(params)
+            if (padding := self._padding) is None:
+                return evaluator(self.sweep, self.problem)(params)
+            model, point = padding.model(self.problem.model), Point(padding.params(params))
+            sums = HostSweep(padding.rows, self.place).add(observed_sums, model, point)
+            return evaluation(padding.trimmed_sums(sums), self.problem, Point(params))
 
     def add(self, function: Callable[..., Sum], *arguments: Any, params: Array = None) -> Sum:
         """Sum `function(rows, model, point, *arguments)` over blocks, by default at the fit."""

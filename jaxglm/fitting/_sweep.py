@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jaxglm._arrays import Array, Node
 from jaxglm.design import Compressed, Dense, Window
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Rows
-from jaxglm.fitting._sizes import block_rows, chunks_of, small_capacity
+from jaxglm.fitting._sizes import block_rows, chunks_of
 
 Sum = TypeVar("Sum")
 
@@ -151,12 +151,6 @@ class WindowSweep(DeviceSweep):
             return Window(node, span, reach, capacity, _kept_as(node, rows, dtype))
 
         self.source = jax.tree.map(window, rows, is_leaf=_has_blocks)
-
-    @classmethod
-    def if_small(cls, rows: Rows, dtype: np.dtype) -> Self | None:
-        """All rows in one window, if they are too few for threads or sampling to pay."""
-        capacity = small_capacity(rows)
-        return cls(rows, slice(0, len(rows.y)), capacity, dtype) if capacity else None
 
     @property
     def count(self) -> Array:
