@@ -8,7 +8,8 @@ from scipy import sparse
 from support import assert_matches, assert_same, irls, quietly
 
 import jaxglm as jg
-from jaxglm.design import Columns, _dense
+from jaxglm.design import Columns
+from jaxglm.design import _design as storage
 from jaxglm.frames import _design
 
 N = 600
@@ -35,7 +36,7 @@ def coded(request, monkeypatch):
         with monkeypatch.context() as patch, quietly():
             patch.setattr(_design, "_MOST_WRITTEN_OUT", 0)
             if request.param == "eliminated":
-                patch.setattr(_dense, "_LARGE_FACTOR", 10)
+                patch.setattr(storage, "_LARGE_FACTOR", 10)
             found = call()
         with quietly():
             return found, call()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting import Block, Fit, Model, Place, Point, Reopened, Rows
 
@@ -98,7 +98,7 @@ def per_row(function: Callable[..., Any], fit: Fit, row: Row, *further: np.ndarr
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *blocks)
 
 
-def row_reader(design: Dense) -> Callable[[Any], np.ndarray]:
+def row_reader(design: Design) -> Callable[[Any], np.ndarray]:
     """A function that writes out the chosen rows of a design."""
     if design.is_sparse:
         matrix = design.to_scipy()

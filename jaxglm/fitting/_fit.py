@@ -214,29 +214,27 @@ def fit_inputs(inputs: Inputs, place: Place, padded: bool = False) -> tuple[Fit,
         return jax.tree.map(lambda leaf: leaf[()], assemble(sweep, optimum, problem))
     if rows.is_sparse and place.dtype == np.float64:
         inputs = inputs.on_sparse_route()
-    if not inputs.clusters and (found := _try_one_program(inputs, rows, place, padded)):
+    if not inputs.clusters and (found := _try_briefly(inputs, rows, place, padded)):
         return found
     return _fit_from_host(HostSweep(rows, place), problem_of(inputs, rows, place))
 
 
-def _try_one_program(
+def _try_briefly(
     inputs: Inputs, rows: Rows, place: Place, padded: bool
 ) -> tuple[Fit, Array] | None:
-    """On a few rows, Python's loop would take longer than the sweeps."""
+    """The quick route alone, for few rows: in shared programs, or else in one of its own."""
     if not (capacity := small_capacity(rows)):
         return None
     problem = problem_of(inputs.brief(), rows, place)
     plain = padded and inputs.penalty is None and not inputs.start
-    if padding := plain and Padding.if_small(rows, problem.model.layout):
-        rows, problem = padding.rows, padding.problem(problem)
-        capacity = small_capacity(rows) or capacity
-    result, cause = _fit_window(
-        WindowSweep(rows, slice(0, len(rows.y)), capacity, place.dtype), problem
-    )
-    if cause == Cause.UNSETTLED:
-        return None
-    result = dataclasses.replace(result, family=problem.model.family)
-    return padding.trimmed_fit(result) if padding else result, cause
+    if padding := plain and Padding.if_small(rows, problem.model.layout, place):
+        result, cause = _fit_from_host(padding.sweep, padding.problem(problem))
+        result = padding.trimmed_fit(result)
+    else:  # Python's loop would take longer than the sweeps
+        window = WindowSweep(rows, slice(0, len(rows.y)), capacity, place.dtype)
+        result, cause = _fit_window(window, problem)
+        result = dataclasses.replace(result, family=problem.model.family)
+    return None if cause == Cause.UNSETTLED else (result, cause)
 
 
 def _fit_from_host(sweep: Sweep, problem: Problem) -> tuple[Fit, Array]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxglm._arrays import Array, namespace
 from jaxglm._memory import require_memory
-from jaxglm.design import Columns, Dense
+from jaxglm.design import Columns, Design
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched
 from jaxglm.fitting._clusters import cluster_codes
@@ -27,7 +27,7 @@ _TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 1e-4}
 
 
 class Inputs(NamedTuple):
-    designs: tuple[Dense, ...]
+    designs: tuple[Design, ...]
     y: Array
     per_row: dict[str, Array]
     columns: dict[str, Array]
@@ -73,7 +73,7 @@ def as_numbers(value: Any, name: str) -> Array:
     return array
 
 
-def as_designs(X: Any, family: Likelihood, intercept: bool) -> tuple[Dense, ...]:
+def as_designs(X: Any, family: Likelihood, intercept: bool) -> tuple[Design, ...]:
     parts, outside = family.parts, family.holds_intercept is not None
     if isinstance(X, Mapping) and (len(parts) == 1 or set(X) != set(parts)):
         raise ValueError(
@@ -83,13 +83,13 @@ def as_designs(X: Any, family: Likelihood, intercept: bool) -> tuple[Dense, ...]
     named = {f"X[{part!r}]": X[part] for part in parts} if isinstance(X, Mapping) else {"X": X}
     intercept = bool(intercept) and not outside
     return tuple(
-        Dense([as_numbers(Columns.if_sparse(m), name)], intercept, outside)
+        Design([as_numbers(Columns.if_sparse(m), name)], intercept, outside)
         for name, m in named.items()
     )
 
 
 def gather(
-    designs: tuple[Dense, ...],
+    designs: tuple[Design, ...],
     y: Any,
     family: Likelihood,
     options: Options,
@@ -182,7 +182,7 @@ def problem_of(inputs: Inputs, rows: Rows, place: Place, total_weight: Array = N
     )
 
 
-def require_matrices(designs: tuple[Dense, ...]) -> int:
+def require_matrices(designs: tuple[Design, ...]) -> int:
     """Check the designs' shapes, and count their rows."""
     shapes = [panel.shape for design in designs for panel in design.panels]
     for shape in shapes:

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 
 from jaxglm._arrays import Array, as_leaf, namespace, stop_gradient
 from jaxglm._progress import progress
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.families import Likelihood
 from jaxglm.fitting._batched import Batched, batches, map_shared, with_batches
 from jaxglm.fitting._clusters import cluster_codes
@@ -136,7 +136,7 @@ def _by_rank(values: Any, name: str, rank: int) -> Any:
     return Batched(values) if values.ndim > rank else values
 
 
-def _with_column(design: Dense, varying: Array) -> Dense:
+def _with_column(design: Design, varying: Array) -> Design:
     count = design.panels[0].shape[0]
     if varying.ndim != 2 or varying.shape[1] != count:
         raise ValueError(f"`varying` has shape {varying.shape}, but must be (batch, {count}).")

@@ -10,22 +10,24 @@ import jax
 import numpy as np
 
 from jaxglm._arrays import Array
+from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Layout, Model, Problem, Rows
 from jaxglm.fitting._result import Fit
 from jaxglm.fitting._sums import Sums
+from jaxglm.fitting._sweep import HostSweep
 
 _STEP, _WIDEST, _MOST_ROWS = 16, 64, 8192
 
 
 class Padding(NamedTuple):
-    rows: Rows
+    sweep: HostSweep
     layout: Layout
     """Without the padding."""
     own: np.ndarray
     """Which parameters are not padding."""
 
     @classmethod
-    def if_small(cls, rows: Rows, layout: Layout) -> Self | None:
+    def if_small(cls, rows: Rows, layout: Layout, place: Place) -> Self | None:
         if rows.is_sparse or len(layout.parts) > 1:
             return None
         if rows.width > _WIDEST or len(rows.y) > _MOST_ROWS:
@@ -33,14 +35,13 @@ class Padding(NamedTuple):
         (design,), count = rows.designs, -rows.width % _STEP
         wide = design.replace(panels=(np.hstack([*design.panels, np.zeros((len(rows.y), count))]),))
         own = np.insert(np.ones(layout.size, bool), rows.width, [False] * count)
-        return cls(rows._replace(designs=(wide,)), layout, own)
+        return cls(HostSweep(rows._replace(designs=(wide,)), place, "least"), layout, own)
 
     def model(self, model: Model) -> Model:
-        count = self.rows.width - self.layout.coef_count
+        count = int(np.sum(~self.own))
+        widths = (self.layout.coef_count + count,)
         centres = jax.tree.map(lambda centre: np.pad(centre, (0, count)), model.centres)
-        return Model(
-            model.family, dataclasses.replace(self.layout, widths=(self.rows.width,)), centres
-        )
+        return Model(model.family, dataclasses.replace(self.layout, widths=widths), centres)
 
     def problem(self, problem: Problem) -> Problem:
         """For a brief try without a penalty or start. A ridge settles the further coefficients."""

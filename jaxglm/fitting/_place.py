@@ -21,7 +21,9 @@ Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _POOL = ThreadPoolExecutor(CORES, "jaxglm")
 # JAX 0.10 still has XLA's older code generator, which compiles in two thirds of the time.
-_QUICK_TO_COMPILE = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_OLDER = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_LEAST = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+_COMPILER_OPTIONS: dict[str, Any] = {"least": _OLDER | _LEAST, "some": _OLDER, "full": {}}
 
 
 class Place(NamedTuple):
@@ -120,17 +122,17 @@ class _Packed(Node):
 
 
 def compiled(
-    function: Callable[..., Result], static: tuple[int, ...] = (), brief: bool = True
+    function: Callable[..., Result], static: tuple[int, ...] = (), effort: str = "some"
 ) -> Callable[..., Result]:
     """`jax.jit`, but NumPy arguments give NumPy results. Those must be floats or small integers.
 
-    A `brief` program takes far longer to compile than to run, and is compiled accordingly.
+    `effort` is the compiler's: "least", "some" or "full", by how long the program will run.
     """
     plain = jax.jit(function, static_argnums=static)
     packed = jax.jit(
         functools.wraps(function)(lambda *arguments: _Packed(function(*arguments))),
         static_argnums=static,
-        compiler_options=_QUICK_TO_COMPILE if brief else None,
+        compiler_options=_COMPILER_OPTIONS[effort],
     )
 
     @functools.wraps(function)

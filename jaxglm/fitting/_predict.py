@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting._inputs import as_designs, as_numbers, total_offset
 from jaxglm.fitting._place import Place, compiled
@@ -40,7 +40,7 @@ def predict(
     matrices = _matrices(fit, X)
     place = Place.of((fit.estimates, matrices, given, columns))
     with place.scope():
-        matrices = Dense(matrices).with_values(place.cast).panels
+        matrices = Design(matrices).with_values(place.cast).panels
         given, columns = jax.tree.map(place.cast, (given, columns))
         family = fit.family.with_extra(place.cast)
         estimates = jax.tree.map(lambda x: x if x.dtype == bool else place.cast(x), fit.estimates)

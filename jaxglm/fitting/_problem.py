@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.families import Likelihood
 from jaxglm.solver import LowRank
 
@@ -18,7 +18,7 @@ from jaxglm.solver import LowRank
 class Rows(NamedTuple):
     """Arrays with the rows on their first axis. None stands for an option that was not given."""
 
-    designs: tuple[Dense, ...]
+    designs: tuple[Design, ...]
     y: Array
     offset: Array | None
     weights: Array | None
@@ -204,7 +204,7 @@ class Model(NamedTuple):
     family: Likelihood
     layout: Layout
     centres: tuple[tuple[Array, ...], ...] | None = None
-    """For each design, its `Dense.centres`. The solver's coefficients are for centred columns."""
+    """For each design, its `Design.centres`. The solver's coefficients are for centred columns."""
 
     def shifts(self, dtype: np.dtype) -> Array:
         """The centres, with an entry for each parameter."""

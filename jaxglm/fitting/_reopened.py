@@ -1,5 +1,6 @@
 """A finished fit with its rows again, for whatever inspects or refits it."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -29,7 +30,6 @@ class Reopened:
             self.rows = rows_of(inputs, self.place)
             self.problem = jax.device_get(problem_of(inputs, self.rows, self.place))
         self.fit, self.sweep = fit, HostSweep(self.rows, self.place)
-        self._padding = Padding.if_small(self.rows, self.problem.model.layout)
         self.params = self.problem.model.uncentred(np.asarray(fit.estimates.finite), back=True)
 
     def evaluate(self, params: Array) -> Evaluation:
@@ -42,7 +42,7 @@ class Reopened:
             if (padding := self._padding) is None:
                 return evaluator(self.sweep, self.problem)(params)
             model, point = padding.model(self.problem.model), Point(padding.params(params))
-            sums = HostSweep(padding.rows, self.place).add(observed_sums, model, point)
+            sums = padding.sweep.add(observed_sums, model, point)
             return evaluation(padding.trimmed_sums(sums), self.problem, Point(params))
 
     def add(self, function: Callable[..., Sum], *arguments: Any, params: Array = None) -> Sum:
@@ -54,6 +54,10 @@ class Reopened:
         """As `add`, for a function that gives each row values of its own."""
         with self.place.scope():
             return self.sweep.map(function, self.problem.model, self._point(params), *arguments)
+
+    @functools.cached_property
+    def _padding(self) -> Padding | None:
+        return Padding.if_small(self.rows, self.problem.model.layout, self.place)
 
     def _point(self, params: Array) -> Point:
         return Point(self.params if params is None else params)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array, namespace
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.fitting import _terms
 from jaxglm.fitting._problem import Choices, Model, Problem, Rows
 from jaxglm.fitting._solution import point_of
@@ -137,13 +137,13 @@ def _cluster_meat(
 
 
 def _dense_cluster_squares(
-    designs: tuple[Dense, ...], scores: Array, codes: Array, model: Model
+    designs: tuple[Design, ...], scores: Array, codes: Array, model: Model
 ) -> Array:
     xp = namespace(scores)
     if xp is jnp:
         designs = tuple(design.finite()[0] for design in designs)
     parts = [d.grouped_sums(scores[:, k], codes) for k, d in enumerate(designs)]
-    extras = Dense([scores[:, len(designs) :]])
+    extras = Design([scores[:, len(designs) :]])
     parts += [extras.grouped_sums(xp.ones_like(scores[:, 0]), codes)] if extras.width else []
     sums = xp.concatenate(parts, axis=1) if parts[1:] else parts[0]
     if model.centres is not None:

@@ -7,14 +7,14 @@ import numpy as np
 
 from jaxglm._arrays import Array
 from jaxglm._memory import require_memory
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.fitting._problem import Model
 from jaxglm.solver import Arrow, LowRank
 
 _CHUNK = 2**22
 
 
-def gradients(designs: Sequence[Dense], slopes: Array) -> Any:
+def gradients(designs: Sequence[Design], slopes: Array) -> Any:
     """(n, P): each row's `slopes` in its D arguments, carried to the parameters."""
     from scipy import sparse  # slow to import
 

@@ -1,5 +1,6 @@
 """Where a fit begins: at a constant linear predictor that matches the mean response."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -41,7 +42,7 @@ def _moments(rows: Rows, model: Model) -> _Moments:
     return jax.tree.map(lambda term: jnp.sum(jnp.where(rows.active, rows.weight * term, 0)), terms)
 
 
-@compiled
+@functools.partial(compiled, effort="least")
 def _from_moments(moments: _Moments, model: Model, given: dict[str, Array]) -> Start:
     family, layout, dtype = model.family, model.layout, moments.weight.dtype
     typical = family.interior(moments.response / moments.weight, moments.weight)

@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxglm._arrays import Array, Node
-from jaxglm.design import Compressed, Dense, Window
+from jaxglm.design import Compressed, Design, Window
 from jaxglm.fitting._place import Place, compiled
 from jaxglm.fitting._problem import Rows
 from jaxglm.fitting._sizes import block_rows, chunks_of
@@ -37,7 +37,7 @@ class RowSweep(Sweep, Protocol):
     """A sweep that has all rows at hand."""
 
     @property
-    def designs(self) -> tuple[Dense, ...]: ...
+    def designs(self) -> tuple[Design, ...]: ...
 
     def map(self, function: Callable[..., Sum], *arguments: Any) -> Sum:
         """`function(block, *arguments)`, whose arrays have the rows first, joined over blocks."""
@@ -178,7 +178,8 @@ class WindowSweep(DeviceSweep):
 class HostSweep:
     """Chunks of NumPy rows, each added by a `WindowSweep`, on a thread per core."""
 
-    def __init__(self, rows: Rows, place: Place) -> None:
+    def __init__(self, rows: Rows, place: Place, effort: str = "full") -> None:
+        self._part = _PARTS[effort]
         self.rows, self.designs, self._place = rows.y.shape[0], rows.designs, place
         self._blocks = [block_rows(rows, light) for light in (False, True)]
         self._is_sparse, (edges, capacity, kept) = rows.is_sparse, chunks_of(rows, place.dtype)
@@ -198,7 +199,7 @@ class HostSweep:
         firsts = [np.int32((every // 2 - span.start // block) % every) for span in self._spans]
 
         def add_chunk(index: int) -> Any:
-            return _part(
+            return self._part(
                 self._chunk(index), function, light, arguments, firsts[index], np.int32(every)
             )
 
@@ -216,7 +217,7 @@ class HostSweep:
         return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
-_part = compiled(DeviceSweep.part, static=(1, 2), brief=False)
+_PARTS = {effort: compiled(DeviceSweep.part, (1, 2), effort) for effort in ("least", "full")}
 
 
 def _kept_as(array: np.ndarray, rows: Rows, dtype: np.dtype) -> np.dtype:

@@ -5,7 +5,7 @@ import numpy as np
 
 from jaxglm._arrays import Array
 from jaxglm._memory import require_memory
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.fitting import _terms
 from jaxglm.fitting._place import Place
 from jaxglm.fitting._problem import Layout, Model, Problem, Rows
@@ -22,7 +22,7 @@ def gains_by_screening(rows: Rows) -> bool:
     return rows.width > _WIDE and all(map(_is_plain, rows.designs))
 
 
-def _is_plain(design: Dense) -> bool:
+def _is_plain(design: Design) -> bool:
     return len(design.panels) == 1 and isinstance(design.panels[0], np.ndarray)
 
 
@@ -132,7 +132,7 @@ def _narrowed(rows: Rows, model: Model, columns: list[Array]) -> tuple[Rows, Mod
 def _with_finite_idle_rows(rows: Rows) -> Rows:
     """A row of weight zero may hold anything, which would spoil every product with X."""
 
-    def mended(design: Dense) -> Dense:
+    def mended(design: Design) -> Design:
         if not _is_plain(design) or np.isfinite(design.panels[0][~rows.active]).all():
             return design
         return design.replace(panels=(np.where(rows.active[:, None], design.panels[0], 0),))

@@ -6,7 +6,7 @@ from scipy import linalg
 
 from jaxglm._arrays import Array
 from jaxglm.analysis._ratio import require_nested_families
-from jaxglm.design import Dense
+from jaxglm.design import Design
 from jaxglm.families import Gaussian
 from jaxglm.fitting import Names, Options, Reopened, Subspace, fit_named
 from jaxglm.models._fitted import Fitted
@@ -43,11 +43,11 @@ def subspace_of(smaller: Fitted, larger: Fitted) -> Subspace:
     return Subspace(origin - axes @ origin, axes)
 
 
-def _design(reopened: Reopened, k: int) -> Dense:
+def _design(reopened: Reopened, k: int) -> Design:
     return reopened.fit.layout.per_predictor(reopened.rows.designs)[k]
 
 
-def _times(design: Dense, coef: Array) -> Array:
+def _times(design: Design, coef: Array) -> Array:
     return coef[0] * design.intercept + design.panels[0] @ coef[design.intercept :]
 
 

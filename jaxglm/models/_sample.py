@@ -137,7 +137,6 @@ class Sample:
 
     def fit_null(self, family: Likelihood, options: Options) -> Fit:
         X = null_design(len(self.index), self.has_intercept, family)
-        options = options._replace(cov="model")  # so that it shares the fit's program
         return fit_named(X, self.y, family, False, options, self.known_as(family), True)
 
     def known_as(self, family: Likelihood) -> Names:

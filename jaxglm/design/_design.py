@@ -16,7 +16,7 @@ _CENTRE_SAMPLE = 64
 _LARGE_FACTOR = 1000
 
 
-class Dense(Node):
+class Design(Node):
     """Panels of columns side by side, after an optional intercept. They are never joined."""
 
     _static = ("intercept", "has_constant")
