@@ -4,7 +4,6 @@ import functools
 import itertools
 
 import numpy as np
-from scipy import optimize
 
 from jaxglm.fitting import ConvergenceError, Refitter, Subspace
 
@@ -39,6 +38,8 @@ def profile_limits(refitter: Refitter, index: int, critical: float) -> tuple[flo
 
 
 def _limit(refitter: Refitter, index: int, critical: float, estimate: float, step: float) -> float:
+    from scipy import optimize  # slow to import
+
     fit, last = refitter.fit, refitter.whole
     # An aliased column stays out, as it does for the estimate; else it would undo every change.
     space = Subspace.holding(fit.layout.size, [index, *np.flatnonzero(fit.estimates.aliased)])

@@ -10,7 +10,6 @@ from formulaic.transforms import TRANSFORMS, basis_spline, stateful_transform
 from formulaic.transforms import poly as orthogonal_polynomials
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from numpy.typing import ArrayLike
-from scipy.interpolate import BSpline
 
 from ._names import listing
 from ._table import Floats, holds_numbers, plain_column
@@ -92,6 +91,8 @@ def ns(
     _state: Any = None,
 ) -> dict[int, Floats]:
     """Natural cubic splines, in the basis of R's `splines::ns`."""
+    from scipy.interpolate import BSpline  # slow to import
+
     x = np.asarray(x, np.float64)
     if not _state:
         low = x.min() if lower_bound is None else lower_bound
