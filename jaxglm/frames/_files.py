@@ -27,7 +27,7 @@ class Files:
         try:
             import pyarrow.dataset as datasets
         except ImportError:
-            raise ImportError("Parquet needs pyarrow: pip install 'jaxglm[parquet]'.") from None
+            raise ImportError("Parquet needs pyarrow: pip install pyarrow.") from None
 
         if not isinstance(data, datasets.Dataset):
             paths = (

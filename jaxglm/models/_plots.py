@@ -24,7 +24,7 @@ try:
     from matplotlib.colors import LinearSegmentedColormap, LogNorm
     from matplotlib.figure import Figure
 except ImportError as error:
-    raise ImportError("Plots need matplotlib: pip install 'jaxglm[plots]'.") from error
+    raise ImportError("Plots need matplotlib: pip install matplotlib.") from error
 
 _INK, _ACCENT, _GREY = "#27608f", "#c8402f", "#808080"
 _DENSITY = LinearSegmentedColormap.from_list("density", ["#b5cde0", _INK, "#0c2438"])
