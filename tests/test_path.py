@@ -144,6 +144,18 @@ def test_estimated_extra_is_scored_by_its_likelihood():
     assert_optimal(coef, score, np.outer(limit.strengths, [0, 1, 1, 1]))
 
 
+def test_dot_leaves_out_the_folds_and_a_short_grid_warns():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(300, 3)), columns=["cents", "a", "b"])
+    data = data.assign(y=rng.random(300) < special.expit(data.sum(axis=1)), k=np.arange(300) % 3)
+    data["cents"] *= 1e6
+    options = {"weights": 1, "offset": 0, "strengths": 3, "folds": "k"}
+    with pytest.warns(jg.FitWarning, match="still falling.* 2 of the coefficients"):
+        path = jg.path("y ~ .", data, "binomial", **options)
+    assert list(path.coef) == ["Intercept", "cents", "a", "b"]
+    assert jg.path("y ~ scale(cents) + a + b", data, "binomial", **options).coef.iloc[-1].all()
+
+
 def test_random_folds_follow_the_seed():
     options = {"weights": 1, "offset": 0, "strengths": 3, "folds": 3}
     a, b, c = (jg.path(X, Y, "binomial", seed=s, **options).table()["cv_loss"] for s in (1, 1, 2))

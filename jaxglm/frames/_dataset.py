@@ -1,6 +1,6 @@
 """A formula and a frame, turned into everything that a fit needs."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -50,7 +50,13 @@ class Dataset:
     columns: dict[str, pd.Series]
 
 
-def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) -> Dataset:
+def build(
+    formula: str,
+    data: Any,
+    per_row: PerRow,
+    context: Mapping[str, Any],
+    taken: Collection[str] = (),
+) -> Dataset:
     """Evaluate `formula` on the rows of `data` that lack nothing that the model uses.
 
     Args:
@@ -58,9 +64,10 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
         data: A pandas or polars frame, a pyarrow table or a dict of arrays.
         per_row: For each option a column name, a number, an array (read by position) or None.
         context: The caller's functions and constants.
+        taken: Further columns that have another use, and so are left out of a dot.
     """
     table = Table(data)
-    parsed = parse_with(formula, table, per_row, context)
+    parsed = parse_with(formula, table, per_row, context, taken)
     right = [*parsed.predictors.values(), *parsed.offsets]
     expressions = [parsed.response, *right]
     sample = table.sample(columns_of(expressions), per_row)
@@ -89,9 +96,16 @@ def build(formula: str, data: Any, per_row: PerRow, context: Mapping[str, Any]) 
     )
 
 
-def parse_with(formula: str, table: Table, per_row: PerRow, context: Mapping[str, Any]) -> Formula:
+def parse_with(
+    formula: str,
+    table: Table,
+    per_row: PerRow,
+    context: Mapping[str, Any],
+    taken: Collection[str] = (),
+) -> Formula:
     sources = [each.given if isinstance(each, Grouping) else each for each in per_row.values()]
-    return parse(formula, table, [source for source in sources if isinstance(source, str)], context)
+    named = [source for source in sources if isinstance(source, str)]
+    return parse(formula, table, [*named, *taken], context)
 
 
 def encoding_of(

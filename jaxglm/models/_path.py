@@ -21,6 +21,7 @@ from jaxglm.fitting import (
     as_numbers,
     bind,
     scored_by_deviance,
+    warn,
 )
 from jaxglm.models._fitted import Fitted
 from jaxglm.models._glm import callers_names
@@ -82,8 +83,9 @@ def path(
     elif intercept or names is not None:
         raise ValueError("`intercept` and `names` are for arrays; a formula states both itself.")
     else:
-        sample, family = Sample.from_frame(X, y, as_family(family), options, callers_names())
-        folds = _column(y, folds) if isinstance(folds, str) else folds
+        taken = [folds] if isinstance(folds, str) else []
+        sample, family = Sample.from_frame(X, y, as_family(family), options, callers_names(), taken)
+        folds = _column(y, folds) if taken else folds
 
     unit = ElasticNet(_factors(penalty_factors, sample, family), l1_ratio)
     options = sample.options._replace(penalty=unit)
@@ -97,7 +99,10 @@ def path(
     )
     _, fits, loss = fitter.trace(grid)
     held_out = None if codes is None else fitter.cross_validate(grid, codes)
-    return Path(grid, tuple(fits), loss, held_out, sample, family, unit)
+    found = Path(grid, tuple(fits), loss, held_out, sample, family, unit)
+    if held_out is not None and min_ratio is None and isinstance(strengths, numbers.Integral):
+        _warn_if_cut_short(found)
+    return found
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -210,6 +215,17 @@ class Path:
                 "failed, or ruled out a response in that fold."
             )
         return int(np.nanargmin(self._held_out[0]))
+
+
+def _warn_if_cut_short(path: Path) -> None:
+    """One column in large units sets the whole grid, which then ends before the others enter."""
+    losses, zeros = path.table()["cv_loss"].to_numpy(), (path.coef.iloc[-1] == 0).sum()
+    if zeros and np.all(losses[-1] < losses[:-1]):
+        warn(
+            f"The held-out loss is still falling at the last strength, with {zeros:,} of the "
+            "coefficients at zero. Columns are penalised in their own units: if those differ, "
+            "standardise them, as with scale(x). Otherwise lower `min_ratio`."
+        )
 
 
 def _grid(strengths: Any, largest: float, min_ratio: float) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The data behind a model, as numbers, with the names by which the user knows them."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -57,12 +57,13 @@ class Sample:
         family: Likelihood,
         options: Options,
         context: Mapping[str, Any],
+        taken: Collection[str] = (),
     ) -> tuple[Self, Likelihood]:
         """The sample, and the family with its classes known."""
         ways = {
             f"cluster[{k}]": Grouping(way) for k, way in enumerate(cluster_ways(options.cluster))
         }
-        found = build(formula, data, per_row_sources(options) | ways, context)
+        found = build(formula, data, per_row_sources(options) | ways, context, taken)
         clusters = tuple(found.per_row[way] for way in ways) or None
         options = options._replace(**per_row_values(found, options), cluster=clusters)
         y, remark = read_response(found.response, found.response_name, family)
