@@ -296,6 +296,21 @@ def test_plots_show_the_models_numbers_and_leave_names_as_text():
     assert "<b>" not in model.check()._repr_html_()
 
 
+def test_a_separated_level_spoils_neither_the_plot_nor_the_other_effects():
+    firms = FIRMS[FIRMS["nation"] != "OTH"]
+    firms = firms.assign(interlocks=firms["interlocks"].mask(firms["nation"] == "UK", 0))
+    with quietly():
+        model = jg.glm("interlocks ~ nation", firms, "poisson")
+    groups = firms.groupby("nation")["interlocks"]
+    mean, variance = groups.mean(), groups.mean() / groups.size()
+
+    effects = model.marginal_effects()
+    assert_same(effects["estimate"], mean[["UK", "US"]] - mean["CAN"])
+    assert_same(effects["se"], [np.nan, np.sqrt(variance["US"] + variance["CAN"])])
+    drawn = model.plot().axes[0].collections[0].get_offsets()[:, 0]
+    assert_same(drawn, np.log(mean[firms["nation"][firms["nation"] != "UK"]]))
+
+
 def test_plot_of_many_rows_draws_few_marks():
     model = jg.glm(SMALL, FIRMS.sample(12_000, replace=True, random_state=0), "poisson")
     marks = [len(part.get_offsets()) for axes in model.plot().axes for part in axes.collections]

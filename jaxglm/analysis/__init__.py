@@ -9,7 +9,7 @@ from jaxglm.analysis._multiplicity import adjust_p
 from jaxglm.analysis._quantiles import prediction_limits
 from jaxglm.analysis._ratio import lr_test
 from jaxglm.analysis._residuals import Kind, quantile_residuals, residuals, why_undefined
-from jaxglm.analysis._rows import Row, row_reader
+from jaxglm.analysis._rows import Row, diverging_rows, row_reader
 from jaxglm.analysis._score import score_test
 from jaxglm.analysis._simulate import draw_responses, repeated_rows
 
@@ -26,6 +26,7 @@ __all__ = [
     "class_limits",
     "cooks_distance",
     "cooks_limit",
+    "diverging_rows",
     "draw_responses",
     "inflation",
     "influence_table",

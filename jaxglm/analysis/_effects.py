@@ -31,10 +31,12 @@ class Average(NamedTuple):
     gradient: np.ndarray
     involved: np.ndarray
     """The coefficients whose columns change."""
+    shift: np.ndarray
+    """The mean change of each column."""
 
     def minus(self, other: "Average") -> "Average":
-        involved = self.involved | other.involved
-        return Average(self.value - other.value, self.gradient - other.gradient, involved)
+        value, gradient = self.value - other.value, self.gradient - other.gradient
+        return Average(value, gradient, self.involved | other.involved, self.shift - other.shift)
 
 
 def average(inspection: Inspection, change: Change, is_derivative: bool) -> Average:
@@ -49,15 +51,15 @@ def average(inspection: Inspection, change: Change, is_derivative: bool) -> Aver
 
     by_class = slopes.swapaxes(0, 1)
     gradient = np.stack([summed_gradient(inspection.reopened, own) for own in by_class])
-    involved = np.zeros(fit.layout.size, bool)
+    involved, shift = np.zeros(fit.layout.size, bool), np.zeros(fit.layout.size)
     for k, (at, columns) in enumerate(pairs):
         columns = np.where(active[:, None], columns, 0)
         gradient[:, at] += in_delta[:, :, k].T @ columns
-        involved[at] = columns.any(axis=0)
+        involved[at], shift[at] = columns.any(axis=0), shares @ columns
     value = value.sum(axis=0)
     # A diverging coefficient times a vanishing slope of the mean has no limit that the fit knows.
     lost = is_derivative and np.any(fit.estimates.undetermined[involved])
-    return Average(value * (np.nan if lost else 1), gradient, involved)
+    return Average(value * (np.nan if lost else 1), gradient, involved, shift)
 
 
 @np.errstate(all="ignore")
@@ -66,7 +68,10 @@ def tested(fit: Fit, effect: Average) -> Contrast:
     estimates = fit.estimates
     estimable = not estimates.aliased[effect.involved].any()
     variance = np.sum(effect.gradient @ estimates.cov * effect.gradient, axis=1)
-    se = estimates.se(variance, estimable and not estimates.undetermined[effect.involved].any())
+    # Between two levels that are finite, no row is left in a third one that diverges.
+    loose, vacated = estimates.undetermined != 0, effect.involved & (effect.shift == 0)
+    finite = not loose[effect.involved].any() or vacated[loose].all()
+    se = estimates.se(variance, (estimable and finite) & ~np.isnan(effect.value))
     estimate = np.where(estimable, effect.value, np.nan)
     statistic = estimate / se
     return Contrast(estimate, se, statistic, wald_p(statistic**2, np.float64(1), fit.t_df))

@@ -61,6 +61,17 @@ def _eta(rows: Rows, model: Model, point: Point) -> Array:
     return jnp.stack(Block(rows, model._replace(centres=None), point).each.eta, axis=1)
 
 
+def diverging_rows(reopened: Reopened) -> np.ndarray:
+    """Which rows have an infinite first linear predictor, for which a far point stands in."""
+    estimates = reopened.fit.estimates
+    if not estimates.direction.any():
+        return np.zeros(len(reopened.rows.active), bool)
+    points = estimates.finite, estimates.finite + estimates.direction
+    near, far = (reopened.map(_eta, params=point)[:, 0] for point in points)
+    along = np.where(reopened.rows.active, np.abs(far - near), 0)
+    return along > 1e-6 * along.max()
+
+
 def observed_means(rows: Rows) -> np.ndarray:
     """The responses on the scale of the mean, also for a mixture that keeps its own trials."""
     trials = rows.columns.get("of trials")

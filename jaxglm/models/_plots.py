@@ -12,6 +12,7 @@ from jaxglm.analysis import (
     Inspection,
     cooks_distance,
     cooks_limit,
+    diverging_rows,
     quantile_residuals,
     residuals,
     why_undefined,
@@ -55,6 +56,9 @@ def diagnostic_panels(inspection: Inspection, index: pd.Index, title: str, seed:
     label = f"{kind.replace('_pearson', ' Pearson')} residual"
     if len(family.parts) == 1:
         x, x_label = inspection.row.eta[shown, 0], "linear predictor"
+        if (infinite := diverging_rows(inspection.reopened)).any():
+            x = np.where(infinite[shown], np.nan, x)
+            x_label += f", without the {infinite.sum():,} rows where it is infinite"
     elif family.levels is None:
         x, x_label = inspection.moments.mean[shown], "fitted mean"
     else:
