@@ -160,3 +160,9 @@ def test_rows_of_weight_zero_have_no_say_in_knots_and_centres(tmp_path):
     )
     for model in others:
         np.testing.assert_allclose(model.table(), kept.table(), 1e-6)
+
+
+@pytest.mark.parametrize("family", ["poisson", jg.Poisson()])
+def test_arguments_in_the_order_of_r_are_named(family):
+    with pytest.raises(TypeError, match="data come before the family"):
+        jg.glm("y ~ x", family, pd.DataFrame({"y": [1, 2], "x": [0, 1]}))

@@ -71,7 +71,7 @@ class Options(NamedTuple):
             if isinstance(value := getattr(self, name), int | float) and not value > 0:
                 raise ValueError(f"`{name}` must be positive, not {value}.")
         if not isinstance(self.penalty, Penalty | None):
-            raise TypeError(f"`penalty` must be like Ridge(0.1), not {self.penalty!r}.")
+            raise TypeError(f"`penalty` must be like Ridge(0.1) or Firth(), not {self.penalty!r}.")
         family.check_trials(self.trials)
         family.check_exposure(self.exposure)
         expected = (self.information or family.default_information) == "expected"

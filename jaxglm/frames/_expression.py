@@ -13,7 +13,7 @@ import pandas as pd
 
 from ._names import no_such_column, suggestion
 from ._table import Mask, Sample, Table
-from ._vocabulary import VOCABULARY
+from ._vocabulary import INSTEAD, VOCABULARY
 
 # What each call of an expression learnt from the fitted rows, by the call's number: the state of
 # a transform such as `center(x)`, or the value of a summary such as `x.mean()`.
@@ -180,9 +180,10 @@ def _require_built_in(name: str, is_called: bool, table: Table) -> None:
         return
     if not is_called:
         raise no_such_column(name, table.names)
+    advice = f"NumPy's functions are written np.name(...). {suggestion(name, VOCABULARY)}"
     raise ValueError(
         f"The formula calls {name}(), which is neither built in nor defined by the caller. "
-        f"NumPy's functions are written np.name(...). {suggestion(name, VOCABULARY)}"
+        f"{INSTEAD.get(name, advice)}"
     )
 
 

@@ -63,7 +63,9 @@ def cbind(*columns: Any) -> Floats:
 def poly(x: Floats, degree: int = 1, raw: bool = False, _state: Any = None) -> Any:
     if not raw and not _state and (distinct := len(pd.unique(np.asarray(x)))) <= degree:
         raise ValueError(f"the degree must be less than the {distinct} distinct values")
-    return orthogonal_polynomials(x, degree, raw, _state=_state)
+    basis = orthogonal_polynomials(x, degree, raw, _state=_state)
+    # formulaic numbers raw powers from 0.
+    return dict(enumerate(np.asarray(basis).T, start=1)) if raw else basis
 
 
 @stateful_transform
@@ -123,6 +125,14 @@ _FROM_FORMULAIC = (
     *("np", "log2", "log10", "exp", "exp2", "I", "center", "scale", "standardize"),
     *("cc", "cr", "cs", "contr", "Treatment", "Sum", "Helmert", "Diff", "Poly"),
 )
+
+# For functions of R that formulas do not have.
+INSTEAD = {
+    "cut": "Write pd.cut(x, bins), with pandas imported as pd.",
+    "s": "For a smooth term write a spline, such as ns(x, 4).",
+    "strata": "Name the matched sets with conditional_logit(..., group=).",
+    "Surv": "For a time to an event, use hazard('event ~ terms', data, time=, breaks=).",
+}
 
 VOCABULARY: dict[str, Any] = {name: TRANSFORMS[name] for name in _FROM_FORMULAIC} | {
     "C": categorical,

@@ -2,7 +2,7 @@
 
 import sys
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any
 
 from jaxglm.families import Likelihood, as_family
@@ -56,6 +56,12 @@ def glm(
 
     The other arguments are those of `fit`. A per-row option may also be a column's name.
     """
+    if (
+        isinstance(data, Likelihood | str)
+        and isinstance(family, Sized)
+        and not isinstance(family, str)
+    ):
+        raise TypeError("The data come before the family: glm(formula, data, family).")
     options, family = Options.among(locals()), as_family(family)
     if is_on_disk(data):
         return model_from_files(formula, data, family, options, callers_names())

@@ -126,6 +126,7 @@ def test_the_callers_functions_and_constants():
         ("y ~ I(x * outside)", "outside the data"),
         ("y ~ log(constant)", "uses no column"),
         ("y ~ lgo(x)", r"calls lgo\(\).*Did you mean 'log'"),
+        ("y ~ x + strata(g)", r"calls strata\(\).*group="),
         ("y ~ as.numeric(g)", "Cannot read the formula"),
         ("y ~ x^2", r"write I\(x\^2\)"),
         ("y ~ log(x)**2", r"write I\(log\(x\)\^2\)"),
@@ -161,6 +162,12 @@ def test_refusals_name_the_cause(formula, message):
 def test_a_name_with_a_space_needs_backticks():
     with pytest.raises(ValueError, match="between backticks: `my x`"):
         names("y ~ my x", DATA.rename(columns={"x": "my x"}))
+
+
+def test_raw_powers_are_numbered_by_their_exponent():
+    dataset = build("y ~ 0 + poly(x, 2, raw=TRUE)", DATA, {}, {})
+    assert dataset.encoding.parts[0].names == tuple(f"poly(x, 2, raw=TRUE)[{k}]" for k in (1, 2))
+    assert_allclose(dataset.designs[0], np.c_[DATA.x, DATA.x**2])
 
 
 def test_strings_are_left_alone():
