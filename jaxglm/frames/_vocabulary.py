@@ -128,7 +128,7 @@ _FROM_FORMULAIC = (
 
 # For functions of R that formulas do not have.
 INSTEAD = {
-    "cut": "Write pd.cut(x, bins), with pandas imported as pd.",
+    "cut": "Write pd.cut(x, [0, 10, 20]), with pandas imported as pd.",
     "s": "For a smooth term write a spline, such as ns(x, 4).",
     "strata": "Name the matched sets with conditional_logit(..., group=).",
     "Surv": "For a time to an event, use hazard('event ~ terms', data, time=, breaks=).",
