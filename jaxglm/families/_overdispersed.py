@@ -35,13 +35,8 @@ class NegativeBinomial(Poisson):
     def canonical(self) -> bool:
         return False
 
-    def _beyond_poisson(self, y: Array, mean: Array, theta: Array) -> Array:
-        """What replaces Poisson's `-mean`. No term grows with `theta`."""
-        ratio = mean / theta
-        return log_rising(y, theta) - (mean + y * ratio) * log1p_over(ratio)
-
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
-        rest = self._beyond_poisson(y, self.mean(eta, values), values["theta"])
+        rest = log_rising(y, values["theta"], self.mean(eta, values))
         return times_log(y, self.log_mean(eta, values)) + rest
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
@@ -146,7 +141,7 @@ class StudentT(Likelihood):
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
         df, scale = values["df"], values["scale"]
         square = ((y - self.mean(eta, values)) / scale) ** 2
-        constant = log_rising(0.5, df / 2) - math.log(2 * math.pi) / 2 - jnp.log(scale)
+        constant = log_rising(0.5, df / 2, 0.0) - math.log(2 * math.pi) / 2 - jnp.log(scale)
         return constant - (1 + 1 / df) / 2 * square * log1p_over(square / df)
 
     def guess_extra(self, mean: Array, variance: Array) -> dict[str, Array]:

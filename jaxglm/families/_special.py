@@ -2,19 +2,22 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.scipy.special import digamma
 
 from jaxglm._arrays import Array
 
 _SHIFT = 8
+_NEAR_ZERO = 0.02
 _LOG1P_OVER = tuple((-1) ** k / (k + 1) for k in range(9, -1, -1))
 _ATANH = tuple(1 / (2 * k + 1) for k in range(16, -1, -1))
 _STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
+_DIGAMMA = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0.0)
 
 
 def non_negative(x: Array) -> Array:
@@ -123,40 +126,83 @@ def stirling_series(z: Array) -> Array:
 
 def log1p_over(x: Array) -> Array:
     """`log(1 + x) / x`, smooth through 0."""
-    small = jnp.abs(x) < 0.02
+    small = jnp.abs(x) < _NEAR_ZERO
     near, far = jnp.where(small, x, 0), jnp.where(small, 1, x)
     exact = jnp.log1p(far * jnp.where(far < -1, jnp.nan, 1)) / far
     return jnp.where(small, _polynomial(_LOG1P_OVER, near), exact)
 
 
-def log_rising(y: Array, theta: Array) -> Array:
-    """`log(Gamma(theta + y) / (Gamma(theta) theta^y))`, which falls to 0 as `theta` grows.
+class _Rising(NamedTuple):
+    """What `log_rising` and its derivatives share. Each part is finite at `theta` = infinity."""
 
-    It is Stirling's series at `theta + 8`, less the eight factors in between. A difference of two
-    `gammaln` would lose every digit for a large `theta`, and its derivatives are slow.
-    """
-    shifted = theta + _SHIFT
-    ratio = y / shifted
-    stirling = (y + (y - 0.5) * ratio) * log1p_over(ratio) - y
-    stirling += stirling_series(shifted + y) - stirling_series(shifted)
-    return stirling + y * jnp.log1p(_SHIFT / theta) - _log_factors(y, theta)
+    inverse: Array
+    """`1 / theta`."""
+    near: Array
+    """`1 / (theta + 8)`."""
+    far: Array
+    """`1 / (theta + 8 + y)`."""
+    damping: Array
+    """`1 / (1 + mean / theta)`."""
+    whole: Array
+    """`(1 + y / (theta + 8)) / (1 + mean / theta)`, the argument of the one shared logarithm."""
+    excess: Array
+    """`theta (whole - 1)`."""
+
+    @classmethod
+    def of(cls, y: Array, theta: Array, mean: Array) -> Self:
+        inverse, near, far = map(_reciprocal, (theta, theta + _SHIFT, theta + _SHIFT + y))
+        damping = _reciprocal(1 + mean * inverse)
+        excess = (y * _reciprocal(1 + _SHIFT * inverse) - mean) * damping
+        return cls(inverse, near, far, damping, (1 + y * near) * damping, excess)
 
 
 @jax.custom_jvp
-def _log_factors(y: Array, theta: Array) -> Array:
-    """The sum of `log(1 + y / (theta + k))` over k below 8, with two logarithms."""
-    usual = 1 + y / (theta + _SHIFT / 2)  # keeps the product in range
-    product = math.prod((1 + y * (1 / (theta + k))) * (1 / usual) for k in range(_SHIFT))
-    return jnp.log(product) + _SHIFT * jnp.log(usual)
+def log_rising(y: Array, theta: Array, mean: Array) -> Array:
+    """`log(Gamma(theta + y) / (Gamma(theta) theta^y)) - (theta + y) log(1 + mean / theta)`.
+
+    It tends to `-mean` as `theta` grows, where a difference of two `gammaln` would lose every
+    digit. So it is Stirling's series at `theta + 8`, less the eight factors in between. Its
+    derivatives are written out, since the automatic ones take several times as long.
+    """
+    inverse, near, far, _, whole, excess = _Rising.of(y, theta, mean)
+    u = excess * inverse
+    over = jnp.where(jnp.abs(u) < _NEAR_ZERO, _polynomial(_LOG1P_OVER, u), jnp.log(whole) / u)
+    factors = math.prod(1 + y * far * ((_SHIFT - k) / (theta + k)) for k in range(_SHIFT))
+    series = far * _polynomial(_STIRLING, far**2) - near * _polynomial(_STIRLING, near**2)
+    powers = (1 + y * inverse) * excess * over + y * (jnp.log1p(_SHIFT * inverse) - 1)
+    return powers + series - jnp.log(factors * jnp.sqrt(1 + y * near))
 
 
-@functools.partial(_log_factors.defjvp, symbolic_zeros=True)
-def _log_factors_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> Any:
-    (y, theta), (dy, dtheta) = primals, tangents
-    reciprocals = [_reciprocal(theta + k + y) for k in range(_SHIFT)]
-    terms = [] if isinstance(dy, SymbolicZero) else [dy * sum(reciprocals)]
-    if not isinstance(dtheta, SymbolicZero):
-        terms.append(
-            -dtheta * y * sum(r * _reciprocal(theta + k) for k, r in enumerate(reciprocals))
-        )
-    return _log_factors(y, theta), sum(terms)
+@functools.partial(log_rising.defjvp, symbolic_zeros=True)
+def _log_rising_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    pairs = zip((_rising_in_y, _rising_in_theta, _rising_in_mean), tangents, strict=True)
+    terms = [slope(*primals) * d for slope, d in pairs if not isinstance(d, SymbolicZero)]
+    return log_rising(*primals), sum(terms)
+
+
+def _rising_in_y(y: Array, theta: Array, mean: Array) -> Array:
+    return digamma(theta + y) - jnp.log(theta + mean)
+
+
+def _rising_in_mean(y: Array, theta: Array, mean: Array) -> Array:
+    inverse = _reciprocal(theta)
+    return -(1 + y * inverse) * _reciprocal(1 + mean * inverse)
+
+
+def _rising_in_theta(y: Array, theta: Array, mean: Array) -> Array:
+    """Arranged so that each term, like the sum, falls with the square of `theta`."""
+    inverse, near, far, damping, whole, excess = _Rising.of(y, theta, mean)
+    factors = sum(_reciprocal((theta + k) * (theta + k + y)) for k in range(_SHIFT))
+    rational = y * (factors + near * (far / 2 - _SHIFT * inverse * damping))
+    series = _polynomial(_DIGAMMA, near**2) - _polynomial(_DIGAMMA, far**2)
+    return _log1p_less(excess * inverse, whole) + rational + series
+
+
+@jax.custom_jvp
+def _log1p_less(u: Array, whole: Array) -> Array:
+    """`log(1 + u) - u`. `whole` is `1 + u`, with digits of its own near zero."""
+    series = u**2 * _polynomial(_LOG1P_OVER[:-1], u)
+    return jnp.where(jnp.abs(u) < _NEAR_ZERO, series, jnp.log(whole) - u)
+
+
+_log1p_less.defjvps(lambda du, value, u, whole: -du * u / whole, None)
