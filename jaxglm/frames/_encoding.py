@@ -99,9 +99,8 @@ def _spread_sparse(found: Columns, rows: np.ndarray, undefined: np.ndarray, coun
         return found
     lost = np.setdiff1d(np.arange(count), rows[kept], assume_unique=True)
     placing = sparse.csr_array((np.ones(kept.size), (rows[kept], kept)), (count, len(found)))
-    marks = sparse.csr_array(
-        (np.full(lost.size, np.nan), (lost, 0 * lost)), (count, found.shape[1])
-    )
+    last = np.full(lost.size, found.shape[1] - 1)  # some models leave out the first, the intercept
+    marks = sparse.csr_array((np.full(lost.size, np.nan), (lost, last)), (count, found.shape[1]))
     return Columns.if_sparse(placing @ found.to_scipy() + marks)
 
 
