@@ -14,6 +14,7 @@ import numpy as np
 from jaxglm._arrays import Array
 from jaxglm.families import Family, Likelihood
 from jaxglm.fitting._inputs import Inputs
+from jaxglm.fitting._options import against_firth
 from jaxglm.fitting._place import compiled
 from jaxglm.fitting._problem import Layout, Rows
 from jaxglm.fitting._result import Fit
@@ -107,10 +108,11 @@ def limit_note(fit: Fit, names: Names) -> str | None:
     terms += [name for name, loose in free.items() if np.any(loose != 0)]
     listed = ", ".join(terms[:10]) + (f" and {len(terms) - 10} more" if len(terms) > 10 else "")
     if fit.status == Status.SEPARATED:
+        firth = "" if against_firth(fit.family) else "Firth() or "
         return (
             f"Separation: some responses are predicted perfectly, so {listed} cannot be estimated "
             "finitely. The other results are their limits. For finite estimates, merge or drop "
-            "those terms, or add penalty=Firth() or Ridge(strength)."
+            f"those terms, or add penalty={firth}Ridge(strength)."
         )
     subject = f"for {listed}" if terms else "as some fitted means lie on it"
     return (

@@ -92,8 +92,8 @@ class Options(NamedTuple):
             raise ValueError(f"{self.penalty} has a solver of its own; leave `method` out.")
         if lasso and cov not in ("model", None):
             raise ValueError(f"{self.penalty} gives no standard errors, so no robust ones either.")
-        if firth:
-            _check_firth(family)
+        if firth and (reason := against_firth(family)):
+            raise ValueError(f"Firth() cannot serve {family.name}: {reason}. A Ridge can.")
         unasked = isinstance(cov, _Unstated) and self.information is None
         cov = None if lasso or (optimiser is not None and unasked) else cov
         return Choices(
@@ -106,11 +106,10 @@ class Options(NamedTuple):
         )
 
 
-def _check_firth(family: Likelihood) -> None:
+def against_firth(family: Likelihood) -> str | None:
+    """Why that penalty cannot serve the family, if it cannot."""
     if not (family.has_variance or family.canonical):
-        reason = "its expected information is not known; a custom family needs a `variance`"
-    elif family.estimates_dispersion or family.estimated:
-        reason = f"it estimates {', '.join(family.estimated) or 'a dispersion'}"
-    else:
-        return
-    raise ValueError(f"Firth() cannot serve {family.name}: {reason}. A Ridge can.")
+        return "its expected information is not known; a custom family needs a `variance`"
+    if family.estimates_dispersion or family.estimated:
+        return f"it estimates {', '.join(family.estimated) or 'a dispersion'}"
+    return None
