@@ -275,6 +275,7 @@ def test_hazard_episodes_are_not_taken_for_counts():
     ):
         with pytest.raises(ValueError, match="not Poisson counts"):
             call()
+    assert "not Poisson counts" in model.check()["goodness of fit"].finding
 
 
 def test_plots_show_the_models_numbers_and_leave_names_as_text():

@@ -49,11 +49,12 @@ def run_checks(
         doubt = _skipped("the fit is not a maximum")
     elif inspection.fit.df_resid < 1:
         doubt = _skipped("no residual degrees of freedom are left")
+    unfounded = _skipped(inspection.not_sampled) if inspection.not_sampled else doubt
     return {
-        "overdispersion": doubt or _overdispersion(inspection),
-        "goodness of fit": doubt or _goodness_of_fit(inspection, bool(clusters)),
+        "overdispersion": unfounded or _overdispersion(inspection),
+        "goodness of fit": unfounded or _goodness_of_fit(inspection, bool(clusters)),
         "link": doubt or _link(inspection, clusters),
-        "excess zeros": doubt or _zeros(inspection),
+        "excess zeros": unfounded or _zeros(inspection),
         "collinearity": _collinearity(inspection, labels),
         "spread": _spread(inspection, labels),
         "influential rows": doubt or _influential(inspection, labels),

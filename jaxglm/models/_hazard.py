@@ -3,14 +3,15 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
 
 from jaxglm.families import Poisson
-from jaxglm.fitting import Options
-from jaxglm.frames import Labels, build
+from jaxglm.fitting import MODEL_COV, Cov, Options, cluster_ways
+from jaxglm.frames import Grouping, Labels, build
+from jaxglm.models._bootstrap import Bootstrap, Resampling
 from jaxglm.models._glm import callers_names
 from jaxglm.models._model import Model
 from jaxglm.models._prediction import NewRows
@@ -21,7 +22,8 @@ from jaxglm.models._sample import Sample, added
 class HazardModel(Model):
     """The result of `hazard`. Its first coefficients are the intervals' log baseline hazards.
 
-    `predict` gives the hazard relative to the baseline. `nobs` and `fitted` are of episodes.
+    `predict` gives the hazard relative to the baseline. `nobs`, `fitted`, `residuals` and
+    `influence` are of episodes, each labelled as its subject.
     """
 
     edges: np.ndarray
@@ -52,6 +54,37 @@ class HazardModel(Model):
             cumulative[:, span > 0] += np.outer(rate, span[span > 0])
         return pd.DataFrame(np.exp(-cumulative), rows.labels, at)
 
+    def bootstrap(
+        self, draws: int = 1000, seed: int = 0, method: Resampling | None = None
+    ) -> Bootstrap:
+        """As for any model, with "rows" drawing whole subjects."""
+        if method == "parametric":
+            raise ValueError(f"This model cannot be simulated: {self._not_sampled}.")
+        return super().bootstrap(draws, seed, method)
+
+    def plot(self, seed: int = 0) -> NoReturn:
+        raise ValueError(
+            "The residuals of episodes are neither centred nor normal under the model, so the "
+            "panels would mislead. Plot residuals('response').groupby(level=0).sum(), the "
+            "subjects' martingale residuals, against a predictor."
+        )
+
+    def pseudo_r_squared(self) -> NoReturn:
+        raise ValueError(
+            "A pseudo R-squared would change with the mere splitting of follow-up into episodes. "
+            "Use `anova`, or `compare` with a formula that has no predictors."
+        )
+
+    def _rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
+        rows = super()._rows(data, scale, offset, exposure, columns)
+        if data is not None:
+            return rows
+        first = np.unique(np.asarray(self._sample.positions), return_index=True)[1]
+        X, own = rows.X[first], rows.per_row["offset"]
+        X[:, : len(self.edges) - 1] = 0
+        per_row = {"offset": None if own is None else own[first], "exposure": 1, "columns": None}
+        return NewRows(X, per_row, self._sample.index[first])
+
     def _new_rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
         rows = super()._new_rows(data, scale, offset, 1 if exposure is None else exposure, columns)
         return rows._replace(X=np.pad(rows.X, ((0, 0), (len(self.edges) - 1, 0))))
@@ -67,6 +100,8 @@ def hazard(
     weights: Any = None,
     freq_weights: Any = None,
     offset: Any = None,
+    cov: Cov = MODEL_COV,
+    cluster: Any = None,
 ) -> HazardModel:
     """Fit proportional hazards with a baseline that is constant within intervals.
 
@@ -77,9 +112,12 @@ def hazard(
         time: the end of follow-up.
         breaks: the times at which the baseline may change. An interval includes its right end.
         entry: the start of follow-up, if it is after time 0.
+        cov: "HC0" or "HC1" gives robust errors, with each row of `data` as a cluster.
+        cluster: for rows that are not independent, such as several spells of one subject.
     """
     given = {"weights": weights, "freq_weights": freq_weights, "offset": offset}
-    found = build(formula, data, given | {"time": time, "entry": entry}, callers_names())
+    ways = {f"cluster[{k}]": Grouping(way) for k, way in enumerate(cluster_ways(cluster))}
+    found = build(formula, data, given | ways | {"time": time, "entry": entry}, callers_names())
     event, stop = found.response, found.per_row["time"]
     begin = found.per_row.get("entry", np.zeros_like(stop))
     if isinstance(event, Labels) or event.ndim > 1 or not np.isin(event, (0, 1)).all():
@@ -107,13 +145,21 @@ def hazard(
     per_row: dict[str, Any] = {name: found.per_row.get(name) for name in given}
     per_row["offset"] = added(per_row["offset"], found.offset)
     per_row = {name: values[subject] for name, values in per_row.items() if values is not None}
+    clusters = tuple(found.per_row[way][subject] for way in ways)
+    if cov not in ("model", None) and not clusters:
+        episodes, clusters = _as_clusters(subject, per_row.pop("freq_weights", None), cov)
+        subject, interval, exposure, events = (
+            values[episodes] for values in (subject, interval, exposure, events)
+        )
+        per_row = {name: values[episodes] for name, values in per_row.items()}
     labels = [f"time({low:g}, {high:g}]" for low, high in itertools.pairwise(edges)]
+    copies = found.per_row.get("freq_weights", 1) * (found.per_row.get("weights", stop) != 0) * 1.0
     sample = Sample(
         X=np.hstack(
             [np.eye(len(labels))[interval], found.designs[0][subject, int(part.has_intercept) :]]
         ),
         y=events,
-        options=Options(exposure=exposure, **per_row),
+        options=Options(exposure=exposure, cov=cov, cluster=clusters or None, **per_row),
         add_intercept=False,
         names=((*labels, *part.names[part.has_intercept :]),),
         has_intercept=(True,),
@@ -122,7 +168,8 @@ def hazard(
         formula=formula,
         encoding=found.encoding,
         drops_intercept=part.has_intercept,
-        remark=f"Episodes of {len(event):,} subjects with {event.sum():,.0f} events",
+        remark=f"Piecewise exponential hazards, on the episodes of {copies.sum():,.0f} subjects "
+        f"with {copies @ event:,.0f} events",
         positions=found.rows[subject],
         dropped=found.dropped,
     )
@@ -131,6 +178,20 @@ def hazard(
     repeats = per_row.get("weights", 1) * per_row.get("freq_weights", 1)
     loglik = fit.loglik - np.sum(repeats * events * np.log(exposure))
     return HazardModel(dataclasses.replace(fit, loglik=loglik), sample, edges)
+
+
+def _as_clusters(
+    subject: np.ndarray, repeats: np.ndarray | None, cov: Cov
+) -> tuple[np.ndarray, tuple[np.ndarray]]:
+    """The episodes, written out for each repeat of their subject, and a label for that repeat."""
+    if cov in ("HC2", "HC3"):
+        raise ValueError(f"{cov} corrects single episodes, which are not independent. Use 'HC0'.")
+    repeats = np.ones(len(subject)) if repeats is None else repeats
+    if not np.all((repeats >= 0) & (repeats % 1 == 0)):
+        raise ValueError("For robust errors, `freq_weights` must be whole numbers, zero or more.")
+    episodes = np.repeat(np.arange(len(subject)), repeats.astype(int))
+    copy = np.arange(len(episodes)) - np.searchsorted(episodes, episodes)
+    return episodes, (subject[episodes] + len(subject) * copy,)
 
 
 def _overlaps(begin: np.ndarray, stop: np.ndarray, edges: np.ndarray) -> np.ndarray:

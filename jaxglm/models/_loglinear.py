@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import narwhals as nw
 import numpy as np
@@ -11,13 +11,14 @@ from scipy import special
 
 from jaxglm.families import Poisson
 from jaxglm.fitting import Options, as_numbers
+from jaxglm.models._bootstrap import Bootstrap, Resampling
 from jaxglm.models._model import Model
 from jaxglm.models._sample import Sample
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class LoglinearModel(Model):
-    """The result of `loglinear`: a Poisson model of the cells."""
+    """The result of `loglinear`: a Poisson model whose rows are the cells."""
 
     observed: pd.Series
     """The counts by cell; NaN for a structural zero. None in a loaded model."""
@@ -46,8 +47,26 @@ class LoglinearModel(Model):
     def fitted_table(self) -> np.ndarray | pd.Series:
         """Shaped as the array that was given, or else a Series indexed by the factors."""
         fitted, cells = self.fitted, self.observed.index
-        table = fitted.reindex(range(len(cells)), fill_value=0.0).set_axis(cells)
-        return table.to_numpy().reshape(cells.levshape) if self.as_array else table
+        table = np.zeros(len(cells))
+        table[self._sample.positions] = fitted
+        return table.reshape(cells.levshape) if self.as_array else pd.Series(table, cells)
+
+    def bootstrap(
+        self, draws: int = 1000, seed: int = 0, method: Resampling | None = None
+    ) -> Bootstrap:
+        """Refit to `draws` tables of Poisson counts around the fitted ones."""
+        if method not in ("parametric", None):
+            raise ValueError(
+                "The cells of a table are fixed, and no sample that could be drawn again. "
+                "Use method='parametric'."
+            )
+        return super().bootstrap(draws, seed, "parametric")
+
+    def marginal_effects(self, variables: Any = None, level: float = 0.95) -> NoReturn:
+        raise ValueError(
+            "No factor of a loglinear model is a response on which the others have an effect. "
+            "Use `glm` with that factor as the response and the counts as `freq_weights`."
+        )
 
 
 def loglinear(
@@ -62,7 +81,8 @@ def loglinear(
 
     Args:
         table: an array of counts, or a data frame with a column per factor and one of counts. In
-            a frame, cells that repeat are added and cells that are absent are zero.
+            a frame, cells that repeat are added and cells that are absent are zero. A column of
+            numbers is a factor only if `margins` names it.
         margins: such as [(0, 1), (2,)] or [("sex", "dept"), "admitted"].
         counts: the frame's column of counts, unless it is the only numeric one outside `margins`.
         names: for an array's axes: A, B, ... by default.
@@ -89,9 +109,21 @@ def loglinear(
     formula = f"`{observed.name}` ~ {' + '.join(terms) or 1}"
     data[observed.name] = observed.to_numpy()
     sample = Sample.from_frame(formula, data, Poisson(), Options(), {})[0]
-    remark = f"{sample.dropped} cells are structural zeros" if sample.dropped else None
-    sample = dataclasses.replace(sample, formula=formula.replace("`", ""), dropped=0, remark=remark)
-    return LoglinearModel(Model.of(sample, Poisson()).fit, sample, observed, as_array)
+    zeros = f"; structural zeros: {sample.dropped}" * bool(sample.dropped)
+    sample = dataclasses.replace(
+        sample,
+        formula=formula.replace("`", ""),
+        index=cells[sample.positions],
+        dropped=0,
+    )
+    model = LoglinearModel(Model.of(sample, Poisson()).fit, sample, observed, as_array)
+    remark = (
+        f"Loglinear model of {observed.sum():,.0f} counts{zeros}. G-squared {model.g_squared:.2f}, "
+        f"Pearson's statistic {model.pearson:.2f}, on {model.df} df"
+        + f"; p = {model.p:.2g}"
+        * bool(model.df)
+    )
+    return dataclasses.replace(model, _sample=dataclasses.replace(sample, remark=remark))
 
 
 def _cells_of_array(table: Any, names: Sequence[str] | None, structural: Any) -> pd.Series:
