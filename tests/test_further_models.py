@@ -118,6 +118,13 @@ class TestOrdinal:
         y = np.digitize(X[:, 1], [-0.5, 0.5])
         assert_same(fit_eagerly(X[:, 1:], y, "ordinal").predict(X[:, 1:]), np.eye(3)[y])
 
+    def test_top_level_that_only_one_group_takes(self):
+        design = np.column_stack([X[:, 1], np.arange(120) < 10])
+        with pytest.warns(jg.FitWarning, match="penalty=Ridge"):
+            fit = jg.fit(design, np.where(design[:, 1], 2, CLASSES > 0), "ordinal")
+        coef = irls("logit", X[10:, :2], 1.0 * (CLASSES[10:] > 0))[0]
+        assert_same([fit.coef, fit.extra["thresholds"]], [[coef[1], np.inf], [-coef[0], np.inf]])
+
 
 class TestNegativeBinomial:
     def test_poisson_limit(self):
@@ -145,16 +152,17 @@ class TestNegativeBinomial:
                 at = mpmath.mpf(1.5), mpmath.mpf(theta)
                 expected = [
                     float(mpmath.diff(functools.partial(exact, y), at, order))
-                    for order in ((0, 0), (1, 0), (0, 1))
+                    for order in ((0, 0), (1, 0), (0, 1), (2, 0), (1, 1), (1, 1), (0, 2))
                 ]
-            value, slopes = _negative_binomial(float(y), 1.5, float(theta))
-            assert_same([value, *slopes], expected, 1e-9, 0)
+            assert_same(_negative_binomial(float(y), np.array([1.5, theta])), expected, 1e-9, 0)
 
 
 @jax.jit
-@functools.partial(jax.value_and_grad, argnums=(1, 2))
-def _negative_binomial(y, eta, theta):
-    return jg.NegativeBinomial(theta).loglik(y, eta)
+def _negative_binomial(y, at):
+    def loglik(at):
+        return jg.NegativeBinomial(at[1]).loglik(y, at[0])
+
+    return [loglik(at), *jax.grad(loglik)(at), *jax.hessian(loglik)(at).ravel()]
 
 
 @pytest.mark.parametrize(
@@ -254,6 +262,11 @@ class TestTables:
         m = jg.loglinear(counts, ["from", "to"], names=["from", "to"], structural_zeros=np.eye(4))
         assert_same(m.fitted_table, fitted)
         assert m.df == 5
+        assert_same(m.residuals("response")[2, 1], counts[2, 1] - fitted[2, 1])
+        assert f"structural zeros: 4. G-squared {m.g_squared:.2f}" in m.summary()
+        for call in (m.marginal_effects, lambda: m.bootstrap(method="rows")):
+            with pytest.raises(ValueError, match="Use"):
+                call()
 
     def test_absent_cells_are_zeros(self):
         frame = {"a": list("xxyy"), "b": list("uvuu"), "n": [4, 6, 2, 3]}
@@ -272,3 +285,73 @@ def test_hazard_intervals_are_closed_on_the_right():
         jg.hazard("d ~ 1", data, time="t", entry=[0, 2, 0, 0, 0], breaks=[2])
     with pytest.raises(ValueError, match="1 for an event"):
         jg.hazard("t ~ 1", data, time="t", breaks=[2])
+
+
+def test_hazard_of_subjects_not_episodes(monkeypatch):
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"x": X[:, 1], "t": rng.exponential(size=120), "d": rng.random(120) < 0.8})
+    data = data.assign(w=rng.integers(1, 3, 120), site=rng.choice(list("abcdef"), 120))
+    fit = functools.partial(jg.hazard, time="t", breaks=[0.5])
+    m = fit("d ~ x", data, freq_weights="w", cov="HC0")
+    assert_same(m.predict(), np.exp(m.coef["x"] * data["x"]))
+
+    rows = data.loc[data.index.repeat(data["w"])]
+    t, d = rows["t"].to_numpy(), rows["d"].to_numpy()
+    scores, information = 0, 0
+    for k, span in enumerate([np.minimum(t, 0.5), np.maximum(t - 0.5, 0)]):
+        Z = np.column_stack([np.tile(np.eye(2)[k], (len(t), 1)), rows["x"]])
+        expected = span * np.exp(Z @ m.coef)
+        scores += Z * (d * ((t > 0.5) == k) - expected)[:, None]
+        information += Z.T * expected @ Z
+    by_site = fit("d ~ x", data, freq_weights="w", cluster="site")
+    sites = pd.DataFrame(scores).groupby(rows["site"].to_numpy()).sum().to_numpy()
+    for model, sums in ((m, scores), (by_site, sites)):
+        moves = sums @ np.linalg.inv(information)
+        assert_same(model.cov, moves.T @ moves * len(sums) / (len(sums) - 1))
+
+    for call in (m.plot, m.pseudo_r_squared, lambda: m.bootstrap(method="parametric")):
+        with pytest.raises(ValueError, match="episodes"):
+            call()
+
+    by_level = fit("d ~ site", data)
+    monkeypatch.setattr("jaxglm.frames._design._MOST_WRITTEN_OUT", 0)  # as for a large design
+    assert list(by_level.predict({"site": ["b", None]}).isna()) == [False, True]
+
+
+class TestHurdle:
+    group = np.arange(120) < 30
+    design = np.column_stack([X[:, :2], group])
+
+    def fit(self, y):
+        with quietly():
+            return jg.fit({"count": self.design, "zero": X[:, :1]}, y, jg.Hurdle("poisson"))
+
+    def test_group_without_a_count_above_zero_or_one(self):
+        zeros, ones = (self.fit(np.where(self.group, v, SPREAD)) for v in (0, SPREAD > 0))
+        assert (zeros.status, ones.status) == (jg.Status.CONVERGED, jg.Status.SEPARATED)
+        assert_same(ones.coef["count"], [*zeros.coef["count"][:2], -np.inf])
+        assert np.isnan(zeros.coef["count"][2])
+        used = ~self.group & (SPREAD > 0)
+        rate = np.exp(X[used, :2] @ zeros.coef["count"][:2])
+        assert_same((SPREAD[used] + rate / np.expm1(-rate)) @ X[used, :2], 0, atol=1e-7)
+
+    def test_large_counts_need_no_truncation(self):
+        y = (SPREAD > 0) * (2000 + COUNTS)
+        fit, expected = self.fit(y), irls("poisson", self.design[y > 0], y[y > 0])
+        assert_same([fit.coef["count"], fit.se["count"]], expected)
+
+    def test_binomial_counts(self):
+        rng = np.random.default_rng(2)
+        data = pd.DataFrame({"x": X[:, 1], "n": rng.integers(1, 9, 120)})
+        data["y"] = rng.binomial(data["n"], special.expit(data["x"])) * (SPREAD > 0)
+        m = jg.glm("y ~ x", data, jg.Hurdle("binomial"), trials="n")
+        p, positive = special.expit(X[:, :2] @ m.coef["count"]), np.mean(data["y"] > 0)
+        scale = positive / stats.binom.sf(0, data["n"], p)
+        chances = scale * stats.binom.pmf(data["y"], data["n"], p)
+        assert_same(m.loglik, np.log(np.where(data["y"] > 0, chances, 1 - positive)).sum())
+        assert_same([m.fitted, m.predict(data)], [scale * p] * 2)
+        # In one trial the mean is the chance of a positive count, and as uncertain.
+        limits = m.predict(data.head(1), trials=1, interval="confidence")
+        assert_same(limits, special.expit(m.table().loc["zero", list(limits)]))
+        with pytest.raises(ValueError, match="depends on `trials`"):
+            m.fit.predict({"count": X[:, :2], "zero": X[:, :1]})

@@ -14,9 +14,11 @@ from jaxglm.families._extra import Estimated
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood, Response
 from jaxglm.families._links import UNIT_LINKS, Link, as_link
-from jaxglm.families._special import non_negative, safe_log, times_log
+from jaxglm.families._special import log_one_less, non_negative, safe_log, times_log
 
 _MOST_CLASSES = 50
+_VANISHING = 750.0
+"""A difference of logs beyond which the smaller probability counts for nothing in any float."""
 
 
 class _Categorical(Likelihood):
@@ -240,9 +242,10 @@ class Ordinal(_Categorical):
         smaller = jnp.where(
             upper, link.log_complement(above, values), link.log_inverse(below, values)
         )
-        gap = jnp.where(lowest | highest, 1, larger - smaller)
+        open_ended = lowest | highest | (smaller <= larger - _VANISHING)
+        gap = jnp.where(open_ended, 1, larger - smaller)
         in_order = 0 * jnp.sum(non_negative(jnp.diff(cuts)))
-        return larger + jnp.where(lowest | highest, 0, jax.nn.log1mexp(gap)) + in_order
+        return larger + jnp.where(open_ended, 0, log_one_less(gap)) + in_order
 
     def log_chances(self, eta: Array, values: Values) -> Array:
         return jax.vmap(lambda y: self.kernel(y, eta, values))(jnp.asarray(self.codes, eta.dtype))

@@ -223,6 +223,10 @@ class Likelihood(Node, abc.ABC):
     def supports(self, y: Array, values: Values) -> Array:
         return jnp.isfinite(y)
 
+    def informs(self, y: Array, values: Values) -> Array:
+        """For each linear predictor, whether the row's log-likelihood depends on it."""
+        return jnp.ones(len(self.parts), bool)
+
     def interior(self, mean_response: Array, count: Array) -> Array:
         """The mean of `count` responses, moved off the edge of the range of means."""
         return mean_response
@@ -318,6 +322,16 @@ class Likelihood(Node, abc.ABC):
     def mean_arguments(self) -> set[str]:
         """The named values that a prediction needs."""
         return {name for f in self.functions if f.role in ("inverse", "mean") for name in f.names}
+
+    @property
+    def interval_link(self) -> Link | None:
+        """The scale of a mean's confidence limits, if not that of the first linear predictor."""
+        return None
+
+    @property
+    def mean_needs_trials(self) -> bool:
+        """Whether the expected share of successes depends on the number of trials."""
+        return False
 
     @property
     def cdf_arguments(self) -> set[str]:

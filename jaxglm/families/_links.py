@@ -12,7 +12,14 @@ from jax.scipy import special
 from jaxglm._arrays import Array, Node
 from jaxglm.families._extra import declared, positive_unless_given, real
 from jaxglm.families._functions import RowFunction, Values
-from jaxglm.families._special import log1p_over, log_sigmoids, non_negative, safe_log, sigmoids
+from jaxglm.families._special import (
+    log1p_over,
+    log_one_less,
+    log_sigmoids,
+    non_negative,
+    safe_log,
+    sigmoids,
+)
 
 _FAR = 40.0
 
@@ -125,7 +132,7 @@ def _aranda_ordaz_log_complement(eta: Array, alpha: Array) -> Array:
 
 
 def _aranda_ordaz_log(eta: Array, alpha: Array) -> Array:
-    return jax.nn.log1mexp(-_aranda_ordaz_log_complement(eta, alpha))
+    return log_one_less(-_aranda_ordaz_log_complement(eta, alpha))
 
 
 def _aranda_ordaz(eta: Array, alpha: Array) -> Array:
@@ -204,7 +211,7 @@ _BUILT_IN = (
     Link(
         name="cloglog",
         inverse=lambda eta: -jnp.expm1(-jnp.exp(eta)),
-        log_inverse=lambda eta: jax.nn.log1mexp(jnp.exp(eta)),
+        log_inverse=lambda eta: log_one_less(jnp.exp(eta)),
         log_complement=lambda eta: -jnp.exp(eta),
         forward=lambda mean: jnp.log(-jnp.log1p(-mean)),
     ),
@@ -212,7 +219,7 @@ _BUILT_IN = (
         name="loglog",
         inverse=lambda eta: jnp.exp(-jnp.exp(-eta)),
         log_inverse=lambda eta: -jnp.exp(-eta),
-        log_complement=lambda eta: jax.nn.log1mexp(jnp.exp(-eta)),
+        log_complement=lambda eta: log_one_less(jnp.exp(-eta)),
         forward=lambda mean: -jnp.log(-jnp.log(mean)),
     ),
     Link(

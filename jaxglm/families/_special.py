@@ -76,6 +76,21 @@ def _log_sigmoids_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     return log_sigmoids(*primals), (falling * tangents[0], -rising * tangents[0])
 
 
+@jax.custom_jvp
+def log_one_less(x: Array) -> Array:
+    """`log(1 - exp(-x))`. JAX's own has a second derivative of NaN once `exp(x)` overflows."""
+    return jax.nn.log1mexp(x)
+
+
+@jax.custom_jvp
+def _over_expm1(x: Array) -> Array:
+    return 1 / jnp.expm1(x)
+
+
+log_one_less.defjvps(lambda dx, value, x: dx * _over_expm1(x))
+_over_expm1.defjvps(lambda dx, value, x: -(dx * value) * (1 + value))
+
+
 def count_divergence(y: Array, mean: Array) -> Array:
     """`y log(y / mean) - (y - mean)`, without cancellation where the two are large and close."""
     above, zero = y > mean, y == 0

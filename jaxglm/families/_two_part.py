@@ -1,6 +1,7 @@
 """Counts whose zeros have a model of their own, for any count family."""
 
 import abc
+import math
 from typing import Any
 
 import jax
@@ -11,9 +12,14 @@ from jaxglm.families._by_name import as_family
 from jaxglm.families._distributions import Tails
 from jaxglm.families._functions import Values
 from jaxglm.families._likelihood import Likelihood
-from jaxglm.families._links import UNIT_LINKS, Link
+from jaxglm.families._links import UNIT_LINKS, Link, as_link
+from jaxglm.families._special import log_one_less
 
 _LARGEST_DRAW = 1e7
+
+
+def _among(values: Values, trials: Array | None) -> Values:
+    return values if trials is None else {**values, "of trials": trials}
 
 
 class _TwoPart(Likelihood):
@@ -44,6 +50,10 @@ class _TwoPart(Likelihood):
     @property
     def has_cdf(self) -> bool:
         return self._bare.has_cdf
+
+    @property
+    def interval_link(self) -> Link:
+        return as_link("logit" if self.takes_trials else "log")
 
     @property
     def knows_variance(self) -> bool:
@@ -89,7 +99,7 @@ class _TwoPart(Likelihood):
         dispersion: Array,
     ) -> Array:
         if trials is not None:
-            y, values = jnp.round(y * trials), {**values, "of trials": trials}
+            y, values = jnp.round(y * trials), _among(values, trials)
         density = self._mix(y, self._count_density(y, eta, values), eta, values)
         return density * (1 if weight is None else weight)
 
@@ -97,7 +107,7 @@ class _TwoPart(Likelihood):
         self, y: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
     ) -> Tails:
         counts = self._count.tails(jnp.maximum(y, 0), eta[:1], values, trials, dispersion)
-        share = self._count_share(eta, values)
+        share = self._count_share(eta, _among(values, trials))
         upper = share * counts.upper
         lower = jnp.where(share > 1, 1 - upper, 1 - share + share * counts.lower)
         return Tails(lower, upper).where(y < 0, 0, 1)
@@ -146,31 +156,50 @@ class ZeroInflated(_TwoPart):
 class Hurdle(_TwoPart):
     """The "zero" part models a positive count, which then follows the count family without 0."""
 
-    def __init__(self, family: Likelihood | str, link: Link | str = "logit") -> None:
-        super().__init__(family, link)
-        if self.takes_trials:
-            raise ValueError("A hurdle's mean would depend on the trials; use ZeroInflated.")
+    @property
+    def mean_needs_trials(self) -> bool:
+        return self.takes_trials
+
+    def unpack(self, y: Array, trials: Array | None) -> tuple[Array, Array | None, dict]:
+        y, trials, columns = super().unpack(y, trials)
+        if self.takes_trials and not columns:
+            raise ValueError(
+                "A binomial hurdle needs `trials`: in a single trial a positive count is always 1."
+            )
+        return y, trials, columns
+
+    def informs(self, y: Array, values: Values) -> Array:
+        return jnp.stack([(y > 0) & (values.get("of trials", 2) > 1), True])
+
+    def kernel(self, y: Array, eta: Array, values: Values) -> Array:
+        # With this constant, as with the whole density, a certain 1 has the value 0.
+        count = self._count_kernel(y, eta, values) + jnp.log(values.get("of trials", 1.0))
+        return self._mix(y, count, eta, values)
 
     def _log_above_zero(self, eta: Array, values: Values) -> Array:
-        return jax.nn.log1mexp(-self._count_kernel(jnp.zeros_like(eta[0]), eta, values))
+        return log_one_less(-self._count_kernel(jnp.zeros_like(eta[0]), eta, values))
 
     def _mix(self, y: Array, count: Array, eta: Array, values: Values) -> Array:
         positive, zero = self._zero_logs(eta, values)
         above = self._log_above_zero(jnp.where(y == 0, 0.5, eta), values)
-        return jnp.where(y == 0, zero, positive + count - above)
+        # As the count's mean falls to zero a 1 becomes certain, though both terms diverge.
+        certain = (y == 1) & (above < 0.4 * math.log(jnp.finfo(above.dtype).tiny))
+        return jnp.where(y == 0, zero, positive + jnp.where(certain, 0, count - above))
 
     def _count_share(self, eta: Array, values: Values) -> Array:
         return jnp.exp(self._zero_logs(eta, values)[0] - self._log_above_zero(eta, values))
 
     def mean(self, eta: Array, values: Values) -> Array:
         mean, above = self._count.mean(eta[:1], values), jnp.exp(self._log_above_zero(eta, values))
-        truncated = jnp.where(above == 0, 1, mean / jnp.where(above == 0, 1, above))
+        least = 1 / values.get("of trials", 1)
+        truncated = jnp.where(above == 0, least, mean / jnp.where(above == 0, 1, above))
         return self.links[1].inverse(eta[1], values) * truncated
 
     def draw(
         self, key: Array, eta: Array, values: Values, trials: Array | None, dispersion: Array
     ) -> Array:
         zero_key, count_key = jax.random.split(key)
+        values = _among(values, trials)
         above = self._log_above_zero(eta, values)
 
         def next_count(state: Any) -> Any:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def predict(
-    fit: "Fit", X: Any, scale: str, offset: Any, exposure: Any, columns: Mapping[str, Any] | None
+    fit: "Fit", X: Any, scale: str, offset: Any, exposure: Any, columns: Any, trials: Any = None
 ) -> Array:
     layout = fit.layout
     if scale not in ("response", "link"):
@@ -36,7 +36,8 @@ def predict(
         raise ValueError(
             f"No function of the family or link takes the `columns` {sorted(unknown)}."
         )
-    columns = {name: as_numbers(value, name) for name, value in (columns or {}).items()}
+    columns = _with_trials(fit.family, scale, columns, trials)
+    columns = {name: as_numbers(value, name) for name, value in columns.items()}
     matrices = _matrices(fit, X)
     place = Place.of((fit.estimates, matrices, given, columns))
     with place.scope():
@@ -64,6 +65,14 @@ def predict(
             free = namespace(estimates).split(estimates.finite, [layout.coef_count], -1)[1]
             eta = _mean_response(family, eta, free, columns)
         return place.deliver(eta)
+
+
+def _with_trials(family: Likelihood, scale: str, columns: Any, trials: Any) -> Mapping[str, Any]:
+    if trials is None and family.mean_needs_trials and scale == "response":
+        raise ValueError(f"The mean of a {family.name} response depends on `trials`; pass them.")
+    if trials is not None and not family.mean_needs_trials:
+        raise ValueError(f"`trials` do not change the mean of a {family.name} response.")
+    return dict(columns or {}) | ({} if trials is None else {"of trials": trials})
 
 
 def _matrices(fit: "Fit", X: Any) -> tuple[Array, ...]:
@@ -108,23 +117,38 @@ def _mean_response(family: Likelihood, eta: Array, free: Array, columns: Values)
 
 
 def confidence_limits(
-    fit: "Fit", X: Any, critical: float, scale: str, offset: Any, exposure: Any, columns: Any
+    fit: "Fit",
+    X: Any,
+    critical: float,
+    scale: str,
+    offset: Any,
+    exposure: Any,
+    columns: Any,
+    trials: Any = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Limits for one NumPy fit's predictions, made on the scale of the first linear predictor.
 
     Whatever else moves the mean, such as a link's estimated shape, is counted as the change in
-    that predictor that would move it as much.
+    that predictor that would move it as much. Where that predictor cannot take the mean over its
+    whole range, as in a mixture, the family's `interval_link` gives the scale.
     """
     layout, estimates = fit.layout, fit.estimates
     eta = predict(fit, X, "link", offset, exposure, columns)
     designs = layout.per_predictor(as_designs(X, fit.family, layout.intercept))
-    columns = {k: np.asarray(v, float).reshape(-1) for k, v in (columns or {}).items()}
+    columns = _with_trials(fit.family, scale, columns, trials)
+    columns = {k: np.asarray(v, float).reshape(-1) for k, v in columns.items()}
     with Place.of(None).scope():
         free = estimates.finite[layout.coef_count :]
         slopes = np.eye(1, layout.owner[-1] + 1)
         if scale == "response":
             slopes = _mean_slopes(fit.family, eta, free, columns)
-        relative = np.where(np.arange(slopes.shape[1]) == 0, 1, slopes / slopes[:, :1])
+        link = fit.family.interval_link if scale == "response" else None
+        if link is None:
+            relative = np.where(np.arange(slopes.shape[1]) == 0, 1, slopes / slopes[:, :1])
+        else:
+            mean = _mean_response(fit.family, eta, free, columns)
+            centre, stretch = jax.jvp(lambda m: link.forward(m, {}), [mean], [np.ones(len(eta))])
+            relative = np.asarray(stretch)[:, None] * slopes
         if any(design.is_sparse for design in designs):
             relative = np.broadcast_to(relative, (len(eta), slopes.shape[1]))
             variance = variances(gradients(designs, relative), estimates.cov)
@@ -134,7 +158,11 @@ def confidence_limits(
             rows *= relative[:, layout.owner]
             variance = np.sum(rows @ estimates.cov * rows, axis=1)
         finite = np.isfinite(eta).reshape(len(eta), -1).all(axis=1)
-        margin = np.copysign(critical * estimates.se(variance, finite), slopes[:, 0])
+        margin = critical * estimates.se(variance, finite)
+        if link is not None:
+            lower, upper = (np.asarray(link.inverse(centre + s * margin, {})) for s in (-1, 1))
+            return lower, upper
+        margin = np.copysign(margin, slopes[:, 0])
         margin = margin if eta.ndim == 1 else np.outer(margin, np.eye(1, eta.shape[1]))
         if scale == "link":
             return eta - margin, eta + margin

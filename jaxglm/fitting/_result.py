@@ -103,13 +103,15 @@ class Fit:
         offset: Array | None = None,
         exposure: Array | None = None,
         columns: Mapping[str, Array] | None = None,
+        trials: Array | None = None,
         scale: Literal["response", "link"] = "response",
     ) -> Array:
         """The mean, or the linear predictor, for each row of X. X is laid out as in the fit.
 
         For a batch of fits, X and the per-row values may be shared or carry the batch's axes.
+        `trials` is for a binomial hurdle, whose expected share of successes depends on them.
         """
-        return predict(self, X, scale, offset, exposure, columns)
+        return predict(self, X, scale, offset, exposure, columns, trials)
 
     @_quietly
     def contrast(self, L: Array | Callable[[Array], Array]) -> Contrast:

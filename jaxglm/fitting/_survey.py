@@ -57,14 +57,15 @@ def _sums(rows: Rows, model: Model, point: Point) -> _Sums:
     offset = jnp.zeros_like(arguments).at[0].set(0 if rows.offset is None else rows.offset)
     count = len(eta)
     targets = block.counted([jnp.ones_like(arguments), offset, arguments - offset])
+    weight = block.weight * _terms.informing(block.shared, block.each)
     return _Sums(
         invalid=jnp.sum(invalid, dtype=eta.dtype),
         walled=jnp.sum(block.active & _terms.walled(block.shared, block.each), dtype=eta.dtype),
         count=jnp.sum(block.active, dtype=eta.dtype),
         reciprocal_weight=jnp.sum(block.counted(1 / block.weight)),
-        gram=block.matrix(_terms.unit_curvatures(block.shared, block.each, block.weight)),
+        gram=block.matrix(_terms.unit_curvatures(block.shared, block.each, weight)),
         targets=jnp.stack(
-            [block.vector(Slopes(*jnp.split(block.weight * target, [count]))) for target in targets]
+            [block.vector(Slopes(*jnp.split(weight * target, [count]))) for target in targets]
         ),
     )
 

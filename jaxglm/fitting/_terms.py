@@ -150,8 +150,14 @@ def kernels(shared: Shared, each: Each) -> Array:
     return _kernels(shared, each)(*_no_shifts(shared, each))
 
 
+def informing(shared: Shared, each: Each) -> Array:
+    """(D, n): whether a row says anything of each argument, as a zero says nothing of a count."""
+    own = _map_rows(lambda row, _, values: shared.family.informs(row.y, values), shared, each)
+    return jnp.pad(own.T, ((0, shared.free.size), (0, 0)), constant_values=True)
+
+
 def unit_curvatures(shared: Shared, each: Each, weight: Array) -> Curvatures:
-    """Those that make the information a plain Gram matrix."""
+    """Those that make the information a plain Gram matrix. `weight` is (n,) or (D, n)."""
     count = len(each.eta)
     unit = jnp.eye(count + shared.free.size, dtype=weight.dtype)[..., None] * weight
     return Curvatures(unit[:count, :count], unit[count:, :count], unit[count:, count:])

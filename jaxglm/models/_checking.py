@@ -43,19 +43,22 @@ class Checking(Predicting):
         Per-row values are read from the columns that the fit named, unless they are given here.
         With `interval`, the result has the columns estimate, lower and upper: "confidence" bounds
         the mean, and "prediction" a new response, on the mean's scale. Only the latter takes
-        `weights` and `trials`.
+        `weights` and `trials`, though the mean of a binomial hurdle needs `trials` too.
         """
         if interval not in ("confidence", "prediction", None):
             raise ValueError(
                 f"`interval` must be 'confidence', 'prediction' or None, not {interval!r}."
             )
         if interval != "prediction":
-            if weights is not None or trials is not None:
+            idle_trials = trials is not None and not self.fit.family.mean_needs_trials
+            if weights is not None or idle_trials:
                 raise ValueError("`weights` and `trials` matter only for interval='prediction'.")
             rows = self._rows(data, scale, offset, exposure, columns)
+            rows = self._with_trials(rows, data, trials) if scale == "response" else rows
             return self._predicted(self.fit, rows, scale, interval, level)
         self._require_distribution(scale)
         rows = self._rows(data, "distribution", offset, exposure, columns)
+        rows = self._with_trials(rows, data, trials)
         given = {"weights": weights, "trials": trials}
         sizes = response_sizes(data, self._sample, self.fit.family, given)
         return prediction_band(self.fit, rows, sizes, critical_value(self.fit, level))

@@ -78,6 +78,8 @@ def curve_rows(variables: Variables, name: str, at: Mapping[str, Any]) -> tuple[
     per_row["columns"] = {
         k: typical(inspection.rows.columns[k][used]) for k in options.columns or ()
     }
+    if inspection.family.mean_needs_trials:
+        per_row["trials"] = typical(inspection.rows.columns["of trials"][used])
     return NewRows(
         variables.designs(data | dict(at) | {name: grid}), per_row, pd.Index(grid)
     ), is_levels

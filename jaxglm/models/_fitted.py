@@ -17,7 +17,7 @@ from jaxglm.fitting import (
 from jaxglm.frames import parse_constraints
 from jaxglm.models._coefficients import Coefficients
 from jaxglm.models._null import null_deviance
-from jaxglm.models._prediction import NewRows
+from jaxglm.models._prediction import NewRows, response_sizes
 from jaxglm.models._sample import Rowless, Sample
 from jaxglm.models._tables import wald_table
 
@@ -50,7 +50,8 @@ class Fitted:
     @property
     def fitted(self) -> pd.Series:
         """The fitted means, labelled as the rows that were kept."""
-        return NewRows.of_sample(self._sample).predicted(self.fit, "response")
+        rows = self._with_trials(NewRows.of_sample(self._sample), None, None)
+        return rows.predicted(self.fit, "response")
 
     @property
     def loglik(self) -> float:
@@ -130,6 +131,12 @@ class Fitted:
         return NewRows.of_data(
             data, self._sample, self.fit.family, scale, offset, exposure, columns
         )
+
+    def _with_trials(self, rows: NewRows, data: Any, trials: Any) -> NewRows:
+        if not self.fit.family.mean_needs_trials:
+            return rows
+        given = {"weights": None, "trials": trials}
+        return rows.among(response_sizes(data, self._sample, self.fit.family, given)["trials"])
 
     @property
     def _index(self) -> pd.Index:

@@ -55,6 +55,10 @@ class NewRows(NamedTuple):
         }
         return cls(by_part(found.designs, family, sample.drops_intercept), per_row, found.index)
 
+    def among(self, trials: Any) -> Self:
+        """For a family whose mean needs them."""
+        return self._replace(per_row=self.per_row | {"trials": trials})
+
     def row(self, fit: Fit, weights: Any = None, trials: Any = None) -> Row:
         eta = self.predicted(fit, "link").to_numpy()
 
@@ -125,7 +129,7 @@ def response_sizes(
     if sample.encoding is None:
         lacking += [name for name in given if getattr(sample.options, name) is not None]
     if lacking := [name for name in lacking if given[name] is None]:
-        raise ValueError(f"The spread of a new response depends on its `{lacking[0]}`; pass that.")
+        raise ValueError(f"A new response depends on its `{lacking[0]}`; pass that.")
     return given if sample.encoding is None else sample.encoding.encode(data, given).per_row
 
 
