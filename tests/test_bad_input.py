@@ -121,7 +121,7 @@ def custom(loglik, **options):
         (lambda: jg.fit(X[:, 1], Y, "binomial"), ValueError, r"x\[:, None\]"),
         (lambda: jg.fit(X, Y.astype(str), "binomial"), TypeError, "`y` must hold real numbers"),
         (lambda: jg.fit(X + 0j, Y, "binomial"), TypeError, "`X` must hold real numbers"),
-        (lambda: jg.fit(sparse.csr_array(X), Y, "binomial"), TypeError, "dense array"),
+        (lambda: jg.fit(X, sparse.csr_array(X), "binomial"), TypeError, "dense array"),
         (lambda: jg.fit(X, np.ma.masked_equal(Y, 1), "binomial"), ValueError, "`y` must be finite"),
         (lambda: jg.fit(X, Y, "binomal"), ValueError, "Unknown family"),
         (lambda: jg.fit(X, Y, jg.Binomial), TypeError, "Call the class"),

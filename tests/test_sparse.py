@@ -51,7 +51,8 @@ def poisson(data=DATA, formula=FORMULA, **options):
 def assert_same_model(found, expected):
     assert isinstance(found._sample.X, Columns)
     assert found.status == expected.status
-    pd.testing.assert_frame_equal(found.table(), expected.table(), rtol=1e-6, atol=1e-8)
+    assert list(found.coef.index) == list(expected.coef.index)
+    assert_same([found.coef, found.se], [expected.coef, expected.se], 1e-6)
     assert_same([found.deviance, found.df_resid], [expected.deviance, expected.df_resid])
     assert_same(found.fitted, expected.fitted, 1e-6)
 

@@ -38,7 +38,7 @@ def as_family(family: Likelihood | str) -> Likelihood:
         return family
     if not isinstance(family, str):
         raise TypeError(
-            f"`family` must be a name or a family object, not {family!r}. Call the class, as in "
+            f"`family` must be a name or a family object, not {family!r:.80}. Call the class, as in "
             "Poisson(), or wrap a log-likelihood as Family(function)."
         )
     name = "".join(filter(str.isalpha, family.lower()))
