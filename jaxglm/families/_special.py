@@ -172,6 +172,7 @@ class _Rising(NamedTuple):
 
 
 @jax.custom_jvp
+@jax.jit
 def log_rising(y: Array, theta: Array, mean: Array) -> Array:
     """`log(Gamma(theta + y) / (Gamma(theta) theta^y)) - (theta + y) log(1 + mean / theta)`.
 
@@ -204,6 +205,7 @@ def _rising_in_mean(y: Array, theta: Array, mean: Array) -> Array:
     return -(1 + y * inverse) * _reciprocal(1 + mean * inverse)
 
 
+@jax.jit
 def _rising_in_theta(y: Array, theta: Array, mean: Array) -> Array:
     """Arranged so that each term, like the sum, falls with the square of `theta`."""
     inverse, near, far, damping, whole, excess = _Rising.of(y, theta, mean)
