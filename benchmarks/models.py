@@ -1,10 +1,11 @@
 """Time the further models beside statsmodels and scikit-learn, warm, with standard errors.
 
-    python benchmarks/models.py
+    python benchmarks/models.py [case ...]
 
 Each peer runs at its fastest setting found to reach jaxglm's optimum; the table shows the gap.
 """
 
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -122,6 +123,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     print("| case | contender | warm | over jaxglm | median gap, SE |\n" + "| --- " * 5 + "|")
     for case in (multinomial, negative_binomial, ordered_logit, negative_binomial_batch):
+        if sys.argv[1:] and case.__name__ not in sys.argv[1:]:
+            continue
         timed = {name: best_time(call) for name, call in case().items()}
         our_seconds, best = timed["jaxglm"]
         for name, (seconds, found) in timed.items():

@@ -183,7 +183,8 @@ def log_rising(y: Array, theta: Array, mean: Array) -> Array:
     inverse, near, far, _, whole, excess = _Rising.of(y, theta, mean)
     u = excess * inverse
     over = jnp.where(jnp.abs(u) < _NEAR_ZERO, _polynomial(_LOG1P_OVER, u), jnp.log(whole) / u)
-    factors = math.prod(1 + y * far * ((_SHIFT - k) / (theta + k)) for k in range(_SHIFT))
+    steps = np.arange(_SHIFT, dtype=far.dtype)
+    factors = math.prod(1 + y * far * each for each in (_SHIFT - steps) / (theta + steps))
     series = far * _polynomial(_STIRLING, far**2) - near * _polynomial(_STIRLING, near**2)
     powers = (1 + y * inverse) * excess * over + y * (jnp.log1p(_SHIFT * inverse) - 1)
     return powers + series - jnp.log(factors * jnp.sqrt(1 + y * near))
@@ -209,7 +210,12 @@ def _rising_in_mean(y: Array, theta: Array, mean: Array) -> Array:
 def _rising_in_theta(y: Array, theta: Array, mean: Array) -> Array:
     """Arranged so that each term, like the sum, falls with the square of `theta`."""
     inverse, near, far, damping, whole, excess = _Rising.of(y, theta, mean)
-    factors = sum(_reciprocal((theta + k) * (theta + k + y)) for k in range(_SHIFT))
+    # The sum of 1 / ((theta + k) (theta + k + y)), with one division for all k above zero.
+    above, below = 0, 1
+    for k in range(1, _SHIFT):
+        scaled = (1 - (_SHIFT - k) * near) * (1 - (_SHIFT - k) * far)
+        above, below = above * scaled + below, below * scaled
+    factors = inverse * _reciprocal(theta + y) + near * far * above * _reciprocal(below)
     rational = y * (factors + near * (far / 2 - _SHIFT * inverse * damping))
     series = _polynomial(_DIGAMMA, near**2) - _polynomial(_DIGAMMA, far**2)
     return _log1p_less(excess * inverse, whole) + rational + series
