@@ -16,6 +16,7 @@ from jaxglm.families._links import POSITIVE_LINKS, UNIT_LINKS, Link
 from jaxglm.families._special import (
     count_divergence,
     log1p_over,
+    log_gamma_rest,
     log_rising,
     poisson_log_density,
     times_log,
@@ -98,13 +99,11 @@ class Beta(Likelihood):
         return precision * jnp.exp(logs[0]), precision * jnp.exp(logs[1])
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
-        # A share of two gamma variables: unlike log-gammas, these terms do not cancel.
-        def gamma(shape: Array, share: Array) -> Array:
-            total = values["precision"] * share
-            return poisson_log_density(shape, total, jnp.log(total)) + jnp.log(shape / share)
-
-        a, b = self._shapes(eta, values)
-        return gamma(a, y) + gamma(b, 1 - y) - gamma(values["precision"], 1)
+        # Unlike log-gammas, these terms do not cancel at a high precision.
+        precision, (a, b) = values["precision"], self._shapes(eta, values)
+        divergence = count_divergence(a, precision * y) + count_divergence(b, precision * (1 - y))
+        rest = log_gamma_rest(precision) - log_gamma_rest(a) - log_gamma_rest(b)
+        return rest - divergence - jnp.log(y * (1 - y))
 
     def variance(self, eta: Array, values: Values) -> Array:
         a, b = self._shapes(eta, values)

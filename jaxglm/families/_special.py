@@ -139,6 +139,23 @@ def stirling_series(z: Array) -> Array:
     return inverse * _polynomial(_STIRLING, inverse**2)
 
 
+@jax.custom_jvp
+@jax.jit
+def log_gamma_rest(z: Array) -> Array:
+    """`log(Gamma(z)) - z log(z) + z`, which stays small. Its own rule is far quicker to compile."""
+    return -poisson_log_density(z, z, jnp.log(z)) - jnp.log(z)
+
+
+@jax.jit
+def _digamma_rest(z: Array) -> Array:
+    far = _reciprocal(z + _SHIFT)
+    between = sum(_reciprocal(z + k) for k in range(_SHIFT))
+    return jnp.log1p(_SHIFT / z) - far / 2 - _polynomial(_DIGAMMA, far**2) - between
+
+
+log_gamma_rest.defjvps(lambda dz, value, z: dz * _digamma_rest(z))
+
+
 def log1p_over(x: Array) -> Array:
     """`log(1 + x) / x`, smooth through 0."""
     small = jnp.abs(x) < _NEAR_ZERO
