@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -209,7 +210,8 @@ def log_rising(y: Array, theta: Array, mean: Array) -> Array:
 
 @functools.partial(log_rising.defjvp, symbolic_zeros=True)
 def _log_rising_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-    pairs = zip((_rising_in_y, _rising_in_theta, _rising_in_mean), tangents, strict=True)
+    slopes: tuple[Callable[..., Array], ...] = _rising_in_y, _rising_in_theta, _rising_in_mean
+    pairs = zip(slopes, tangents, strict=True)
     terms = [slope(*primals) * d for slope, d in pairs if not isinstance(d, SymbolicZero)]
     return log_rising(*primals), sum(terms)
 
