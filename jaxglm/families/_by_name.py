@@ -38,8 +38,8 @@ def as_family(family: Likelihood | str) -> Likelihood:
         return family
     if not isinstance(family, str):
         raise TypeError(
-            f"`family` must be a name or a family object, not {family!r:.80}. Call the class, as in "
-            "Poisson(), or wrap a log-likelihood as Family(function)."
+            f"`family` must be a name or a family object, not {family!r:.80}. Call the class, as "
+            "in Poisson(), or wrap a log-likelihood as Family(function)."
         )
     name = "".join(filter(str.isalpha, family.lower()))
     if name not in _BY_NAME:
