@@ -253,6 +253,25 @@ class TestEdges:
         assert_same(fit.coef, [0, np.nan, *np.log(risks)])
         assert_same(fit.se, [np.nan, np.nan, *np.sqrt((1 - risks) / risks / 20)])
 
+    @pytest.mark.parametrize(
+        ("family", "deviances"),
+        [
+            (jg.Gaussian("sqrt"), lambda y, eta: (y - eta**2) ** 2),
+            (jg.InverseGaussian("inverse"), lambda y, eta: (y * eta - 1) ** 2 / y),
+        ],
+    )
+    def test_an_edge_at_which_the_likelihood_is_finite(self, family, deviances):
+        x, y = np.arange(8.0), np.array([0.1, 0.1, 0.1, 0.2, 0.2, 1, 4, 30])
+        X = np.column_stack([x**0, x])
+        with pytest.warns(jg.FitWarning, match="edge"):
+            fit = jg.fit(X, y, family)
+        wall = optimize.LinearConstraint(X, lb=0)
+        best = optimize.minimize(
+            lambda b: deviances(y, X @ b).sum(), [1, 0], method="SLSQP", constraints=wall, tol=1e-12
+        )
+        assert fit.status == Status.BOUNDARY
+        assert_same(fit.coef, best.x, atol=1e-5)
+
     def test_identity_poisson_against_constrained_optimiser(self):
         x = np.arange(12.0)
         X, y = np.column_stack([x**0, x]), np.array([0, 0, 0, 0, 1, 0, 2, 3, 2, 6, 7, 9.0])

@@ -89,6 +89,13 @@ class Gaussian(Continuous):
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
         return (y - self.mean(eta, values)) ** 2
 
+    def barrier(self, typical: Array, eta: Array, values: Values) -> Array:
+        """A power link ends at a mean of zero, where this kernel is finite and Poisson's is not."""
+        if not self.links[0].name.startswith(("sqrt", "power", "box_cox")):
+            return super().barrier(typical, eta, values)
+        size = jnp.abs(typical)
+        return size * (times_log(size, self.log_mean(eta, values)) - self.mean(eta, values))
+
     def variance(self, eta: Array, values: Values) -> Array:
         return jnp.ones_like(eta[0])
 
@@ -143,6 +150,10 @@ class InverseGaussian(_Positive):
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:
         return (y / non_negative(self.mean(eta, values)) - 1) ** 2 / y
+
+    def barrier(self, typical: Array, eta: Array, values: Values) -> Array:
+        """Gamma's kernel, which unlike this one has no finite limit at an infinite mean."""
+        return -1 / self.mean(eta, values) - self.log_mean(eta, values) / typical
 
     def variance(self, eta: Array, values: Values) -> Array:
         return self.mean(eta, values) ** 3

@@ -196,6 +196,10 @@ class Likelihood(Node, abc.ABC):
         """The whole log-likelihood. With `trials`, `y` is the proportion of successes."""
         return self.kernel(y, eta, values) * (1 if weight is None else weight)
 
+    def barrier(self, typical: Array, eta: Array, values: Values) -> Array:
+        """Like `kernel` near a `typical` response, and minus infinity at the domain's walls."""
+        return self.kernel(typical, eta, values)
+
     def mean(self, eta: Array, values: Values) -> Array:
         return self.links[0].inverse(eta[0], values)
 

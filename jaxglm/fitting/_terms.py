@@ -137,11 +137,13 @@ def _kernels(shared: Shared, each: Each) -> Shifted:
     if barrier is None or not family.has_walls:
         return own
     strength = barrier.strength * walled(shared, each)
-    other = _map_rows(lambda _, *at: family.kernel(barrier.typical, *at), shared, each)
+    other = _map_rows(lambda _, *at: family.barrier(barrier.typical, *at), shared, each)
     used = (strength > 0) & jnp.isfinite(other)
     # A row without a barrier takes its own response again, which is sure to be harmless.
     rows = each.rows._replace(y=jnp.where(used, barrier.typical, each.rows.response), trials=None)
-    term = _kernels(shared._replace(barrier=None), each._replace(rows=rows))
+    term = functools.partial(
+        _map_rows, lambda row, *at: family.barrier(row.y, *at), shared, each._replace(rows=rows)
+    )
     return lambda *shifts: own(*shifts) + jnp.where(used, strength * term(*shifts), 0)
 
 
