@@ -61,6 +61,7 @@ def test_a_weighted_search_over_a_pipeline_agrees_with_scikit_learn():
     ("family", "y"),
     [(None, LABELS == "low"), (jg.Multinomial("mid", ["low", "mid", "high"]), LABELS)],
 )
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # its successor is not in all versions
 def test_probabilities_agree_with_scikit_learn(family, y):
     ours = GLMClassifier(family).fit(X, y, WEIGHTS)
     peer = linear_model.LogisticRegression(C=1e12, solver="newton-cg", tol=1e-12)

@@ -94,12 +94,16 @@ def solve_thoroughly(
 
     notes = read_path(path, problem, origin, problem.model.uncentred(axes), merit, quick.notes)
     notes = notes._replace(aliased=surveyed.aliased)
-    cause = code(surveyed.too_coarse, Cause.TOO_COARSE, notes.cause)
+    reached, cause = centre + axes @ path.point, notes.cause
+    if layout.bounded:  # a scale that has shrunk to the rounding in a perfect fit is no maximum
+        rounded = inverses[0].diagonal() < (xp.finfo(reached.dtype).eps * reached) ** 2
+        cause = code(xp.any(rounded) & (notes.status == Status.CONVERGED), Cause.STALLED, cause)
+    cause = code(surveyed.too_coarse, Cause.TOO_COARSE, cause)
     cause = code(usable, cause, Cause.NO_START)
     status = code(cause == Cause.NONE, notes.status, Status.NOT_CONVERGED)
     notes = notes._replace(status=code(surveyed.invalid, Status.INVALID_INPUT, status), cause=cause)
     # Without a single step of its own, the quick route's last iterate is the better one.
-    params = select(usable & (budget > 0), centre + axes @ path.point, quick.params)
+    params = select(usable & (budget > 0), reached, quick.params)
     return Optimum(params, inverses, None, notes)
 
 
