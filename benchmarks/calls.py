@@ -41,8 +41,8 @@ def timed(call: Callable[[], object]) -> tuple[float, float]:
 def row(name: str, ours: Callable[[], object], **peers: Callable[[], object]) -> None:
     first, warm = timed(ours)
     best = min(((timed(call)[1], peer) for peer, call in peers.items()), default=None)
-    beside = f"{best[1]}, {1e3 * best[0]:.3g} ms | {best[0] / warm:.2g}x" if best else " | "
-    print(f"| {name} | {first:.2g} s | {1e3 * warm:.3g} ms | {beside} |", flush=True)
+    beside = f"{best[1]}, {1e3 * best[0]:,.1f} ms | {best[0] / warm:.2g}x" if best else " | "
+    print(f"| {name} | {first:.2g} s | {1e3 * warm:,.1f} ms | {beside} |", flush=True)
 
 
 def simulated(rows: int, strength: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
@@ -77,6 +77,7 @@ def doors_at(rows: int) -> None:
         return jg.fit(X, y, "binomial", intercept=True)
 
     row(f"NumPy, {rows:,}", lambda: fit(X, y), sklearn=peer)
+    peer = logistic_by_sklearn(frame.drop(columns="y"), frame["y"])
     row(f"pandas, {rows:,}", lambda: jg.glm("y ~ .", frame, "binomial"), sklearn=peer)
     row(f"polars, {rows:,}", lambda: jg.glm("y ~ .", polars, "binomial"))
     row(f"GLMClassifier, {rows:,}", lambda: GLMClassifier().fit(X, y))
@@ -106,6 +107,9 @@ def awkward(rows: int = 500_000) -> None:
     y = binary(eta)
     custom = jg.Family(lambda y, eta: y * eta - jnp.logaddexp(0, eta))
     case("logistic as a custom family", custom, y)
+    counts = 1.0 * rng.poisson(np.exp(eta))
+    case("Poisson", jg.Poisson(), counts)
+    case("Poisson as a custom family", jg.Family(jax.scipy.stats.poisson.logpmf, "log"), counts)
     case("probit", jg.Binomial("probit"), y, statsmodels=lambda: sm.Probit(y, ones).fit(disp=0).bse)
     amounts = rng.gamma(2, np.exp(eta))
     losses = amounts * rng.poisson(0.3, rows)

@@ -92,6 +92,11 @@ log_one_less.defjvps(lambda dx, value, x: dx * _over_expm1(x))
 _over_expm1.defjvps(lambda dx, value, x: -(dx * value) * (1 + value))
 
 
+def atanh_excess(x: Array) -> Array:
+    """`atanh(x) - x` by its series, which is exact up to a third and falls short beyond."""
+    return x**3 * _polynomial(_ATANH[:-1], x**2)
+
+
 def count_divergence(y: Array, mean: Array) -> Array:
     """`y log(y / mean) - (y - mean)`, without cancellation where the two are large and close."""
     above, zero = y > mean, y == 0

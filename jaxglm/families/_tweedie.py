@@ -12,10 +12,10 @@ from jaxglm.families._distributions import Tails, gamma_tails, poisson_draw
 from jaxglm.families._exponential import Continuous, Poisson
 from jaxglm.families._functions import Values
 from jaxglm.families._links import Link
-from jaxglm.families._special import count_divergence, poisson_log_density, stirling_series
+from jaxglm.families._special import atanh_excess, poisson_log_density, stirling_series
 
 _TERMS = 40
-_SERIES_FROM = 8
+_SERIES_FROM, _LEAST_TABLE = 8, 64
 
 
 class Tweedie(Continuous):
@@ -74,8 +74,7 @@ class Tweedie(Continuous):
         stride = _stride(peak, shape)
         first = jnp.maximum(1, jnp.round(peak) - stride * (_TERMS // 2))
         counts = first + stride * np.arange(_TERMS, dtype=y.dtype)
-        # Two Poisson-like densities, which under Stirling's formula share their logarithm.
-        terms = -(1 + shape) * count_divergence(counts, rate) - _remainders(counts, shape)
+        terms = _log_terms(counts, rate, shape)
         return jnp.where(y == 0, 0, logsumexp(terms) + jnp.log(stride) - log_y)
 
     def draw(
@@ -117,19 +116,24 @@ class Tweedie(Continuous):
         return found.where(y < 0, 0, 1)
 
 
-def _remainders(counts: Array, shape: float) -> Array:
-    """What Stirling's leading terms leave of `log(counts! Gamma(shape counts))`."""
+def _log_terms(counts: Array, rate: Array, shape: float) -> Array:
+    """The log of y times the joint density of y and `counts`, at a mean of y.
 
-    def remainder(x: float) -> float:
-        return math.lgamma(x + 1) - (x + 0.5) * math.log(x) + x - math.log(2 * math.pi) / 2
+    Small counts come from a table, and the others from series, so that no term takes a logarithm.
+    """
+    from scipy.special import gammaln  # slow to import
 
-    size = math.ceil(_SERIES_FROM / min(shape, 1))
-    table = np.array(
-        [remainder(k) + remainder(shape * k) for k in range(1, size + 1)], counts.dtype
-    )
-    listed = jnp.asarray(table)[jnp.minimum(counts, size).astype(int) - 1]
-    series = stirling_series(counts) + stirling_series(shape * counts)
-    return jnp.where(counts > size, series, listed) + math.log(2 * math.pi / shape**0.5)
+    size = max(_LEAST_TABLE, math.ceil(_SERIES_FROM / shape))
+    whole = np.arange(1, size + 1)
+    table = shape * whole * math.log(shape) - gammaln(whole + 1) - gammaln(shape * whole)
+    listed = jnp.asarray(table, counts.dtype)[jnp.minimum(counts, size).astype(int) - 1]
+    listed += (1 + shape) * (counts * jnp.log(rate) - rate)
+
+    ratio = (counts - rate) / (counts + rate)
+    divergence = (counts - rate) * ratio + 2 * counts * atanh_excess(ratio)
+    remainders = stirling_series(counts) + stirling_series(shape * counts)
+    series = math.log(shape**0.5 / (2 * math.pi)) - (1 + shape) * divergence - remainders
+    return jnp.where(counts > size, series, listed)
 
 
 def _stride(count: Array, shape: float) -> Array:
