@@ -7,6 +7,7 @@ separating direction, and a long leap along it shows whether it is one. What has
 curvature is then held. Whatever this cannot settle is left to the thorough route.
 """
 
+import contextlib
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._arrays import Array
+from jaxglm._blas import one_blas_thread
 from jaxglm.fitting import _sums, _terms
 from jaxglm.fitting._objective import evaluation, limits
 from jaxglm.fitting._problem import Model, Problem, Rows
@@ -34,10 +36,16 @@ _MOST_INFLATION = 1e9
 
 
 def solve_sparsely(sweep: Sweep, problem: Problem, start: Start) -> Optimum:
-    search = _Search(sweep, problem, start.params)
-    converged = search.run()
-    notes = Notes.ordinary(search.params, converged, np.int32(search.iterations), start.typical)
-    return search.result(notes) if converged else search.failure(notes)
+    with contextlib.nullcontext() if _is_dear(problem) else one_blas_thread():
+        search = _Search(sweep, problem, start.params)
+        converged = search.run()
+        notes = Notes.ordinary(search.params, converged, np.int32(search.iterations), start.typical)
+        return search.result(notes) if converged else search.failure(notes)
+
+
+def _is_dear(problem: Problem) -> bool:
+    """Whether the information is so large that it costs dozens of scores."""
+    return problem.model.layout.size > 1000 and not problem.choices.eliminating
 
 
 class _Search:
@@ -57,7 +65,7 @@ class _Search:
             state = self._restart()
         if not state.stuck and self._leap_by_columns(state.direction):
             state = self._restart()
-        if not (state.stuck or state.converged) and (self.iterations or self._is_dear()):
+        if not (state.stuck or state.converged) and (self.iterations or _is_dear(self.problem)):
             state, may_steer = self._steered(state), False
         for _ in range(2 * self.problem.max_iter):
             if state.converged or self.iterations >= self.problem.max_iter:
@@ -77,10 +85,6 @@ class _Search:
                 state, may_steer = self._steered(state), False
         self.params = state.trial if state.converged else self.params
         return bool(state.converged) and self._is_settled()
-
-    def _is_dear(self) -> bool:
-        """Whether the information costs dozens of scores."""
-        return self.params.size > 1000 and not self.problem.choices.eliminating
 
     def _steered(self, state: State) -> State:
         at, inverse = Point(self.params, guarded=True), self.point.information.inverse(self.held)
