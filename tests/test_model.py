@@ -166,3 +166,9 @@ def test_rows_of_weight_zero_have_no_say_in_knots_and_centres(tmp_path):
 def test_arguments_in_the_order_of_r_are_named(family):
     with pytest.raises(TypeError, match="data come before the family"):
         jg.glm("y ~ x", family, pd.DataFrame({"y": [1, 2], "x": [0, 1]}))
+
+
+def test_intervals_for_no_rows():
+    data = pd.DataFrame({"x": [0.0, 1, 2, 3], "y": [1, 0, 2, 5]})
+    limits = jg.glm("y ~ x", data, "poisson").predict(data[:0], interval="confidence")
+    assert limits.shape == (0, 3)

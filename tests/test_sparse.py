@@ -130,6 +130,18 @@ def test_an_estimated_extra_beside_splines_by_level(coded):
     assert_same(found.extra_se["theta"], expected.extra_se["theta"], 1e-6)
 
 
+@pytest.mark.parametrize("zeros", ["", "c"])
+def test_counts_without_overdispersion_reach_the_poisson_limit(coded, zeros):
+    data = DATA.assign(y=np.random.default_rng(1).binomial(6, 0.4, N) * (DATA.g != zeros))
+    formula = "y ~ 0 + g + h:ns(x, 2)"
+    found = coded(lambda: jg.glm(formula, data, "negativebinomial"))[0]
+    with quietly():
+        limit = jg.glm(formula, data, "poisson")
+    assert found.status == (jg.Status.SEPARATED if zeros else jg.Status.BOUNDARY)
+    assert found.extra["theta"] == np.inf
+    assert_same([found.coef, found.se], [limit.coef, limit.se], 1e-6)
+
+
 def test_a_factor_of_many_levels_needs_no_square_matrix():
     levels, rng = 60_000, np.random.default_rng(0)
     data = pd.DataFrame({"g": np.repeat(np.arange(levels), 3), "y": rng.poisson(1, 3 * levels)})

@@ -42,8 +42,8 @@ _CAUSES = {
         "or add a Ridge penalty, without which a wide design often has no finite maximum."
     ),
     Cause.TOO_WIDE: (
-        "with a factor of so many levels, a maximum on an edge or nearly collinear columns cannot "
-        "be resolved. Fix any `extra` that runs to its limit, orthogonalise the numeric columns, "
+        "with a factor of so many levels, fitted means on an edge or nearly collinear columns "
+        "cannot be resolved. Choose a link that has no edge, orthogonalise the numeric columns, "
         "or add a Ridge penalty."
     ),
     Cause.STALLED: (

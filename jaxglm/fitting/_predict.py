@@ -157,7 +157,7 @@ def confidence_limits(
             rows = np.hstack([*(design.joined() for design in designs), extras])
             rows *= relative[:, layout.owner]
             variance = np.sum(rows @ estimates.cov * rows, axis=1)
-        finite = np.isfinite(eta).reshape(len(eta), -1).all(axis=1)
+        finite = np.isfinite(eta).all(axis=tuple(range(1, eta.ndim)))
         margin = critical * estimates.se(variance, finite)
         if link is not None:
             lower, upper = (np.asarray(link.inverse(centre + s * margin, {})) for s in (-1, 1))

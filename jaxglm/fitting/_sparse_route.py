@@ -51,7 +51,7 @@ def _is_dear(problem: Problem) -> bool:
 class _Search:
     def __init__(self, sweep: Sweep, problem: Problem, params: Array) -> None:
         self.sweep, self.problem, self.params = sweep, problem, params
-        self.aliased = self.held = np.zeros(params.size, bool)
+        self.aliased = self.on_edge = self.held = np.zeros(params.size, bool)
         self.direction, self.iterations = np.zeros_like(params), 0
         self.flat: NullSpace | None = None
         inflation = min(_MOST_INFLATION, 0.01 / limits(problem).tol ** 2)
@@ -77,7 +77,9 @@ class _Search:
             slow = moved and state.decrement > before.decrement / 8
             if state.stuck or (slow and self.iterations >= next_look):
                 next_look = self.iterations + 1 + self.iterations // 3
-                if np.isfinite(self.point.merit) and self._leap_by_rows(before.direction):
+                if np.isfinite(self.point.merit) and (
+                    self._hold_edges() or self._leap_by_rows(before.direction)
+                ):
                     state = self._restart()
                 elif state.stuck:
                     break
@@ -150,6 +152,15 @@ class _Search:
         self.aliased = self.held = null.dependent
         return True
 
+    def _hold_edges(self) -> bool:
+        """Whether an extra was found that has run to the end of its range, and still pulls."""
+        point = self.point
+        flat = np.abs(point.information.diagonal()) * self.limits.inflation < point.reference
+        outward = point.score * self.params > 0
+        found = self.problem.model.layout.is_bounded & ~self.held & flat & outward
+        self.on_edge, self.held = self.on_edge | found, self.held | found
+        return bool(found.any())
+
     def _leap_by_columns(self, move: Array) -> bool:
         """The common case, which needs no matrix: columns that separate each by itself."""
         score, most = self._add(_pulls, Point(self.params, guarded=True), light=True)
@@ -171,13 +182,14 @@ class _Search:
         there = self._evaluate(params)
         if not there.merit >= self.point.merit - 1e-12 * abs(self.point.merit):
             return False
-        information = there.information.holding(self.aliased)
-        empty = ~self.aliased & (np.abs(information.diagonal()) <= 1e-25 * self.point.reference)
+        fixed = self.aliased | self.on_edge
+        information = there.information.holding(fixed)
+        empty = ~fixed & (np.abs(information.diagonal()) <= 1e-25 * self.point.reference)
         flat = null_space(information, empty)
-        if np.sum(flat.dependent | self.aliased) <= np.sum(self.held):
+        if np.sum(flat.dependent | fixed) <= np.sum(self.held):
             return False
         self.params, self.point, self.direction, self.flat = params, there, direction, flat
-        self.held, self.iterations = self.aliased | flat.dependent, self.iterations + 1
+        self.held, self.iterations = fixed | flat.dependent, self.iterations + 1
         return True
 
     def _is_settled(self) -> bool:
@@ -201,6 +213,13 @@ class _Search:
                 direction=self._uncentred(direction) * (loose != 0),
                 undetermined=loose,
                 unsigned=self._unsigned(direction, flat.empty),
+            )
+        if self.on_edge.any():
+            outward = np.sign(self.params) * self.on_edge
+            notes = notes._replace(
+                status=np.int32(Status.BOUNDARY) if self.flat is None else notes.status,
+                direction=notes.direction + outward,
+                undetermined=notes.undetermined + outward / 100,
             )
         return Optimum(self.params, (inverse,), None, notes)
 
