@@ -25,7 +25,7 @@ _LEAST_ACCELERATOR_BLOCK = 2**10
 _SPARSE_BLOCK = 2**12
 _SPARSE_CHUNK = 2**16
 
-
+_COLUMN_STEP = 16
 _ROW_WIDTH = 25
 """A row's own terms cost a CPU about as much as this many more columns."""
 
@@ -96,6 +96,11 @@ def small_capacity(shape: Shape) -> int | None:
     capacity = _least_capacity(shape)
     fits = not shape.is_sparse and max(shape.rows, block_rows(shape, False)) <= capacity
     return capacity if fits else None
+
+
+def column_padding(width: int) -> int:
+    """Count the columns of zeros that give a design one of few widths, which share programs."""
+    return -width % _COLUMN_STEP if width else _COLUMN_STEP
 
 
 def chunks_of(rows: Rows, shape: Shape, dtype: np.dtype) -> Chunks:

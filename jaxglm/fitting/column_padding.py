@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxglm.backends.block_sizes import column_padding
 from jaxglm.backends.cpu.threads import CPUBackend
 from jaxglm.backends.placement import Placement
 from jaxglm.design.rows import Rows
@@ -17,8 +18,6 @@ from jaxglm.objectives.block_sums import Sums
 from jaxglm.objectives.layout import Layout
 from jaxglm.objectives.problem import Problem, RowModel
 from jaxglm.runtime.arrays import Array
-
-_STEP = 16
 
 
 class Padding(NamedTuple):
@@ -30,7 +29,7 @@ class Padding(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, layout: Layout, placement: Placement) -> Self:
-        (design,), count = rows.designs, -rows.width % _STEP
+        (design,), count = rows.designs, column_padding(rows.width)
         wide = design.replace(panels=(np.hstack([*design.panels, np.zeros((len(rows.y), count))]),))
         own = np.insert(np.ones(layout.size, bool), rows.width, [False] * count)
         return cls(CPUBackend(rows._replace(designs=(wide,)), placement, "least"), layout, own)

@@ -70,6 +70,21 @@ def solve_definite(matrix: Array, right: Array) -> tuple[Array, Array]:
     return _solve_small(matrix, right) if len(matrix) else (right, jnp.diag(matrix))
 
 
+def inverse_factors(matrices: Array) -> Array:
+    """Invert the Cholesky factor of each matrix in a stack. One that is not definite gives NaN."""
+    xp = namespace(matrices)
+
+    def inverse_factor(matrix: Array) -> Array:
+        return xp.linalg.inv(xp.linalg.cholesky(matrix))
+
+    if xp is jnp:
+        return _for_each(inverse_factor, inverse_factor, matrices)
+    try:
+        return inverse_factor(matrices)
+    except np.linalg.LinAlgError:
+        return np.full_like(matrices, np.nan)
+
+
 def _is_large(matrix: np.ndarray) -> bool:
     return len(matrix) > _MOST_FOR_NUMPY and matrix.dtype == np.float64
 

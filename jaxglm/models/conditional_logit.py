@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from jaxglm._warnings import warn
-from jaxglm.backends.placement import Placement
 from jaxglm.fitting.grouped.matched_sets import ODDS, fit_matched_sets
 from jaxglm.fitting.options import MAX_ITER, OnFailure, Options
 from jaxglm.models.base.grouped import LikelihoodModel, ending
@@ -82,10 +81,8 @@ def conditional_logit(
 
 def _fit(sample: Sample, group: Labelled) -> ConditionalLogitModel:
     sets, dropped = _informative(group, sample.y)
-    with Placement.of(None).scope():
-        fit, chances, constant = fit_matched_sets(
-            np.asarray(sample.X), sample.y, sample.options, sets
-        )
+    X = np.asarray(sample.X)
+    fit, plan, chances, constant = fit_matched_sets(X, sample.y, sample.options, sets)
     facts = [f"Sets left out for having only cases or only controls: {dropped:,}"] * bool(dropped)
     if names := ", ".join(itertools.compress(sample.names[0], constant)):
         warn(
@@ -94,7 +91,7 @@ def _fit(sample: Sample, group: Labelled) -> ConditionalLogitModel:
         )
     lines = [f"Conditional logit in {sets}"], facts, ending(fit, sample)
     refit = functools.partial(_fit, group=group)
-    return ConditionalLogitModel(fit, sample, sets, *lines, refit, dropped, chances)
+    return ConditionalLogitModel(fit, sample, sets, *lines, refit, dropped, chances, plan=plan)
 
 
 def _checked(sample: Sample) -> Sample:

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import pandas as pd
 
 from jaxglm._warnings import warn
-from jaxglm.backends.placement import Placement
 from jaxglm.families import Likelihood, as_family
 from jaxglm.fitting.grouped.gee import fit_gee
 from jaxglm.fitting.grouped.independence import IndependenceFit
@@ -97,14 +96,14 @@ def gee(
         formula, data, family, options, callers_names(), **labellings
     )
     times = None if time is None else Times.of(labels["time"])
-    with Placement.of(None).scope():
-        arguments = sample.X, sample.y, family, sample.options, sample.known_as(family)
-        glm = IndependenceFit(*arguments, labels["group"], None if times is None else times.codes)
-        groups, rank = glm.data.groups, len(glm.start)
-        if cov == "corrected" and len(groups) <= rank:
-            raise ValueError(f"cov='corrected' needs more groups than the {rank} coefficients.")
-        if cov == "robust" and len(groups) <= rank:
-            warn(f"{len(groups)} groups are too few for robust errors of {rank} coefficients.")
+    arguments = sample.X, sample.y, family, sample.options, sample.known_as(family)
+    glm = IndependenceFit(*arguments, labels["group"], None if times is None else times.codes)
+    groups, rank = glm.data.groups, len(glm.start)
+    if cov == "corrected" and len(groups) <= rank:
+        raise ValueError(f"cov='corrected' needs more groups than the {rank} coefficients.")
+    if cov == "robust" and len(groups) <= rank:
+        warn(f"{len(groups)} groups are too few for robust errors of {rank} coefficients.")
+    with glm.placement.host.scope():
         working = _working(correlation, glm, times)
         fit, parameters, qic, cic, edge = fit_gee(glm, working, cov)
 
@@ -116,7 +115,8 @@ def gee(
     ]
     title = [f"GEE, {correlation}, in {groups}", family.description]
     lines = title, facts, ending(fit, sample, edge)
-    return GEEModel(fit, sample, groups, *lines, working.named(parameters), qic, cic)
+    plan = dataclasses.replace(glm.problem.plan, algorithm="fisher")
+    return GEEModel(fit, sample, groups, *lines, working.named(parameters), qic, cic, plan=plan)
 
 
 def _checked(family: Likelihood) -> Likelihood:

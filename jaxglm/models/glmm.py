@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from jaxglm._warnings import warn
-from jaxglm.backends.placement import Placement
 from jaxglm.families import Likelihood, Values, as_family
 from jaxglm.fitting.grouped.independence import IndependenceFit
 from jaxglm.fitting.grouped.random_intercept import (
@@ -217,9 +216,9 @@ def glmm(
 def _fit(
     sample: Sample, family: Likelihood, group: Labelled, nodes: int | None, column: str | None
 ) -> MixedModel:
-    with Placement.of(None).scope():
-        arguments = sample.X, sample.y, family, sample.options, sample.known_as(family)
-        glm = IndependenceFit(*arguments, group, extended=with_random_intercept(family))
+    arguments = sample.X, sample.y, family, sample.options, sample.known_as(family)
+    glm = IndependenceFit(*arguments, group, extended=with_random_intercept(family))
+    with glm.placement.host.scope():
         fit, count, error, modes, sds = fit_random_intercept(glm, nodes)
 
     groups, method = glm.data.groups, f"Adaptive Gauss-Hermite quadrature with {count} nodes"
@@ -231,4 +230,5 @@ def _fit(
     lines = title, facts, ending(fit, sample, None if fit.extra["group_sd"] else _NO_VARIANCE)
     refit = functools.partial(_fit, family=family, group=group, nodes=nodes, column=column)
     effects = pd.DataFrame({"mode": modes, "sd": sds}, groups.labels)
-    return MixedModel(fit, sample, groups, *lines, refit, count, effects, group, column)
+    plan = glm.problem.plan
+    return MixedModel(fit, sample, groups, *lines, refit, count, effects, group, column, plan=plan)

@@ -82,6 +82,14 @@ def with_entry(array: Array, index: Any, value: Array) -> Array:
     return array
 
 
+def plus_entry(array: Array, index: Any, value: Array) -> Array:
+    """`array` with `array[index] += value`. A NumPy array is written in place."""
+    if isinstance(array, jax.Array):
+        return array.at[index].add(value)
+    array[index] += value
+    return array
+
+
 class Node:
     """A pytree whose attributes are its children, except those listed in `_static`.
 

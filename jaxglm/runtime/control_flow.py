@@ -51,6 +51,22 @@ def uneven_loop[State](
     )
 
 
+def scan[State](
+    body: Callable[[State, Any], tuple[State, Any]], state: State, items: Any, reverse: bool = False
+) -> tuple[State, Any]:
+    """`lax.scan` over a tuple of sequences. With NumPy values, `body` may vary its shapes.
+
+    It returns a tuple from each step, and those are gathered into a tuple of sequences.
+    """
+    if namespace(state) is not np:
+        return jax.lax.scan(body, state, items, reverse=reverse)
+    order, outputs = slice(None, None, -1 if reverse else 1), []
+    for item in list(zip(*items, strict=True))[order]:
+        state, output = body(state, item)
+        outputs.append(output)
+    return state, tuple(zip(*outputs[order], strict=True))
+
+
 def rarely[State](
     needed: Array, function: Callable[..., State], arguments: Any, otherwise: State
 ) -> State:

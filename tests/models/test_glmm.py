@@ -161,17 +161,26 @@ def test_separation_gives_the_limit():
     assert_same([m.loglik, m.extra["group_sd"]], [rest.loglik, rest.extra["group_sd"]])
 
 
-def test_many_blocks_and_groups_too_large_for_them(binary, monkeypatch):
-    monkeypatch.setattr("jaxglm.objectives.grouped.random_intercept._BLOCK_ROWS", 5)
-    m = glmm(pd.concat([VISITS.assign(id=VISITS["id"] + 50 * k) for k in range(4)]))
-    assert_matches(m, (binary.coef, binary.se / 2), rtol=1e-6)
-    assert_same(m.group_effects, np.tile(binary.group_effects, (4, 1)), 0, 1e-6)
+def test_many_blocks(binary):
+    m = glmm(pd.concat([VISITS.assign(id=VISITS["id"] + 50 * k) for k in range(9)]))
+    assert_matches(m, (binary.coef, binary.se / 3), rtol=1e-6)
+    assert_same(m.group_effects, np.tile(binary.group_effects, (9, 1)), 0, 1e-6)
+
+
+def test_a_group_too_large_for_a_block():
+    repeats = np.where(VISITS["id"] == VISITS["id"].mode()[0], 500, 1)
+    written_out, weighted = (
+        glmm(VISITS.loc[VISITS.index.repeat(repeats)]),
+        glmm(freq_weights=repeats),
+    )
+    assert_matches(written_out, (weighted.coef, weighted.se), rtol=1e-6)
+    assert_same(written_out.group_effects, weighted.group_effects, 0, 1e-6)
 
 
 def test_what_assumes_independent_rows_is_refused(binary):
     offered = """aic anova bic coef confint contrast converged cov deviance df_resid
         dispersion extra extra_se fit fitted group_effects loglik n_groups nobs nodes null_deviance
-        plot_coefficients predict residuals save se status summary table wald_test"""
+        plan plot_coefficients predict residuals save se status summary table wald_test"""
     assert [name for name in dir(binary) if not name.startswith("_")] == offered.split()
     for name in ("bootstrap", "influence", "marginal_effects"):
         with pytest.raises(AttributeError, match=f"'{name}': that is for a `glm`"):

@@ -1,22 +1,25 @@
 """The root of the generalized estimating equations, and its covariance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxglm._status import ConvergenceError, Status
+from jaxglm.backends.whole_groups import compiled_for_devices
 from jaxglm.design import Design
 from jaxglm.fitting.grouped.independence import IndependenceFit
 from jaxglm.fitting.grouped.maximum import grouped_fit, ordinary, require_solution
 from jaxglm.fitting.options import MAX_ITER
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.fitting.result.scores import cluster_scores
-from jaxglm.linalg.dense import invert
+from jaxglm.linalg.dense import inverse_factors, invert
 from jaxglm.objectives.glm import stopping_criteria
-from jaxglm.objectives.grouped.gee import EstimatingEquations, Whitened
+from jaxglm.objectives.grouped.gee import EstimatingEquations, Whitened, Whitener
 from jaxglm.objectives.grouped.groups import Groups
-from jaxglm.objectives.grouped.working_correlations import Independence, WorkingCorrelation
+from jaxglm.objectives.grouped.working_correlations import WorkingCorrelation
 from jaxglm.optimize.newton import maximise
+from jaxglm.runtime.arrays import Array
 
 _MOST_INFLATION = 1e12
 """The GLM has ruled out separation, so a small information is no reason to stop early."""
@@ -37,13 +40,13 @@ class GEEFit(NamedTuple):
 
 def fit_gee(glm: IndependenceFit, working: WorkingCorrelation, cov: str) -> GEEFit:
     """Solve by Fisher scoring, with the correlation fitted anew at each point."""
-    data, problem, groups, rank = glm.data, glm.problem, glm.data.groups, len(glm.start)
+    problem, groups, rank = glm.problem, glm.data.groups, len(glm.start)
     _require_residuals(glm)
-    plain = Whitened.at(np.zeros(rank), data, Independence(groups, working.times, working.weights))
+    whitener = Whitener(glm.data, working, glm.placement)
     criteria = stopping_criteria(problem)._replace(
         evaluations=max(MAX_ITER, problem.max_iter) + 1, inflation=_MOST_INFLATION, concave=True
     )
-    equations, held, edge = EstimatingEquations(data, working, plain), None, None
+    equations, held, edge = EstimatingEquations(whitener), None, None
     root = maximise(equations.evaluate, glm.start, criteria)
     gave_up = not root.converged and root.iterations < problem.max_iter
     improper = equations.improper if gave_up else None
@@ -52,16 +55,12 @@ def fit_gee(glm: IndependenceFit, working: WorkingCorrelation, cov: str) -> GEEF
             f"The working correlation came out as {improper:.4g}, which groups of these sizes "
             f"cannot have, so it is taken as {held:g}. Robust standard errors hold under any."
         )
-        equations = EstimatingEquations(data, working, plain, held)
+        equations = EstimatingEquations(whitener, held)
         root = maximise(equations.evaluate, glm.start, criteria)
 
-    found = root.point.carried or Whitened.at(root.params, data, working, held)
-    inverse = invert(found.information)
-    # Liang and Zeger's sandwich, as the sum of squares of each group's pull on the estimates.
-    pulls = (
-        cluster_scores([Design([found.design])], found.residuals[:, None], groups.codes) @ inverse
-    )
-    inner = robust = pulls.T @ pulls
+    found = root.point.carried or whitener.at(root.params, held)
+    inverse, plain = invert(found.information), whitener.independent
+    inner = robust = whitener.backend.sum(_sandwich, found.rows, inverse)
     if cov == "corrected" and root.converged:
         inner = _mancl_derouen(found, groups)
     elif cov == "model":
@@ -102,14 +101,23 @@ def _require_residuals(glm: IndependenceFit) -> None:
         )
 
 
+@compiled_for_devices
+def _sandwich(block: Any, whitened: tuple[Array, Array], inverse: Array) -> Array:
+    """Sum the squares of each group's pull on the estimates (Liang and Zeger, 1986)."""
+    (data, _), (design, residuals) = block, whitened
+    pulls = cluster_scores([Design([design])], residuals[:, None], data.groups.codes) @ inverse
+    return pulls.T @ pulls
+
+
 def _mancl_derouen(found: Whitened, groups: Groups) -> np.ndarray:
     """Correct the sandwich for each group's pull on its own residuals (Mancl and DeRouen, 2001).
 
     By Woodbury's identity, that is to solve for a group's score with the others' information.
     """
-    root = np.linalg.inv(np.linalg.cholesky(found.information))
-    design, eye = found.design @ root.T, np.eye(len(root))
-    scores = cluster_scores([Design([design])], found.residuals[:, None], groups.codes)
+    root = inverse_factors(found.information)
+    design, residuals = jax.device_get(found.rows)
+    design, eye = design @ root.T, np.eye(len(root))
+    scores = cluster_scores([Design([design])], residuals[:, None], groups.codes)
     for size in np.unique(groups.sizes):
         members = groups.of_size(size)
         for stack in np.array_split(members, -(-len(members) * root.size // _STACKED)):

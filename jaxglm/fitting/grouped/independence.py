@@ -21,7 +21,7 @@ from jaxglm.fitting.result.prediction import predict
 from jaxglm.objectives.grouped.groups import Groups, Labelled
 from jaxglm.objectives.grouped.rows import GroupedRows, take
 from jaxglm.optimize.implicit import Optimum
-from jaxglm.runtime.arrays import Array
+from jaxglm.runtime.arrays import Array, expecting_nans
 
 _ROUNDING = 1e-14
 """Residuals below this share of the largest response are rounding."""
@@ -34,6 +34,7 @@ class IndependenceFit:
     and `basis` takes them to the change in the user's coefficients.
     """
 
+    @expecting_nans()
     def __init__(
         self,
         X: Any,
@@ -51,7 +52,8 @@ class IndependenceFit:
                 f"Groups need a family with one linear predictor, and {family.name} has "
                 f"{len(family.parts)}. For its standard errors, use glm(..., cluster=)."
             )
-        rows, self.problem = checked(X, y, extended or family, options)
+        dense = np.asarray(X)
+        rows, self.problem, self.placement = checked(dense, y, extended or family, options)
         start = {k: v for k, v in self.problem.start.items() if k in ("coef", *family.estimated)}
         own = options._replace(start=start, tol=None, max_iter=MAX_ITER, on_failure="error")
         with warnings.catch_warnings(action="ignore", category=FitWarning):
@@ -75,7 +77,7 @@ class IndependenceFit:
         self.ranks = counted.ranks[left[counted.rows]]
         """Each row's position in its group, where the rows set aside keep theirs."""
 
-        X, count = np.asarray(X).take(groups.rows, axis=0), fit.layout.coef_count
+        X, count = dense.take(groups.rows, axis=0), fit.layout.coef_count
         X[:, fit.estimates.aliased[:count]] = 0
         norms = np.sqrt(np.einsum("ij,ij->j", X, X))
         # Thresholds take up a constant, and would be nearly collinear with columns far from zero.

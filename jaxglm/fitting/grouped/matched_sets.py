@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxglm._plan import Plan
+from jaxglm.backends.placement import Placement
+from jaxglm.design.rows import Rows
 from jaxglm.families import Binomial
 from jaxglm.fitting.grouped.maximum import (
     checked,
@@ -17,6 +20,7 @@ from jaxglm.fitting.result.estimates import Directions
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.objectives.grouped.groups import Groups
 from jaxglm.objectives.grouped.matched_sets import ConditionalLikelihood
+from jaxglm.objectives.problem import Problem
 from jaxglm.optimize.homotopy import Origin
 
 ODDS = Binomial("log")
@@ -27,6 +31,7 @@ _BERNOULLI_VARIANCE = 0.25
 
 class MatchedFit(NamedTuple):
     fit: Fit
+    plan: Plan
     chances: np.ndarray
     """Each row's chance to be a case, given the number of cases in its set."""
     constant: np.ndarray
@@ -35,7 +40,14 @@ class MatchedFit(NamedTuple):
 
 def fit_matched_sets(X: np.ndarray, y: np.ndarray, options: Options, sets: Groups) -> MatchedFit:
     """Every one of the `sets` must have both cases and controls."""
-    rows, problem = checked(X, y, ODDS, options)
+    rows, problem, placement = checked(X, y, ODDS, options)
+    with placement.host.scope():
+        return _fit(X, rows, problem, placement, sets)
+
+
+def _fit(
+    X: np.ndarray, rows: Rows, problem: Problem, placement: Placement, sets: Groups
+) -> MatchedFit:
     offset = np.zeros(len(sets.rows)) if rows.offset is None else rows.offset[sets.rows]
     X = X.take(sets.rows, axis=0)
 
@@ -50,7 +62,7 @@ def fit_matched_sets(X: np.ndarray, y: np.ndarray, options: Options, sets: Group
     if (coef := problem.start.get("coef")) is not None:
         start = _BERNOULLI_VARIANCE * X @ np.where(np.isfinite(coef), coef, 0) @ design
 
-    objective = ConditionalLikelihood(sets, design, offset, y[sets.rows])
+    objective = ConditionalLikelihood(sets, design, offset, rows.y[sets.rows], placement)
     everywhere = np.ones(len(start), bool)
     origin = Origin(np.float64(1), np.float64(0), _BERNOULLI_VARIANCE, np.False_, everywhere)
     point, optimum = find_maximum(objective, problem, axes, origin, start)
@@ -59,8 +71,8 @@ def fit_matched_sets(X: np.ndarray, y: np.ndarray, options: Options, sets: Group
 
     null = Directions.of_null_vector(qr.null, qr.null_residual, np.linalg.norm(qr.basis, axis=1))
     diagnostics = optimum.diagnostics._replace(aliased=qr.aliased, null=null)
-    (loglik, residuals), chances = objective.residuals(point), y.copy()
+    (loglik, residuals), chances = objective.residuals(point), rows.y.copy()
     chances[sets.rows] -= residuals
     optimum = optimum._replace(diagnostics=diagnostics)
     fit = grouped_fit(optimum, problem, len(X), loglik=loglik, deviance=-2 * loglik)
-    return MatchedFit(fit, chances, (qr.norms == 0) & (norms > 0))
+    return MatchedFit(fit, problem.plan, chances, (qr.norms == 0) & (norms > 0))

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from jaxglm._status import Cause, ConvergenceError, Status
+from jaxglm.backends.placement import Placement
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
 from jaxglm.fitting.algorithms.degeneracy import diagnose_homotopy
@@ -42,12 +43,16 @@ class GroupedFit(Fit):
         return self.df_groups
 
 
-def checked(X: Any, y: Array, family: Likelihood, options: Options) -> tuple[Rows, Problem]:
-    """Check and convert the arguments as `fit` does."""
+def checked(
+    X: np.ndarray, y: Array, family: Likelihood, options: Options
+) -> tuple[Rows, Problem, Placement]:
+    """Check and convert the arguments as `fit` does. The placement is that of the plan."""
     options = options._replace(tol=_TOL) if options.tol is None else options
     inputs, placement = gather(as_designs(X, family, False), y, family, options, "refits")
-    rows = rows_of(inputs, placement)
-    return rows, jax.device_get(problem_of(inputs, rows, placement))
+    with placement.scope():
+        rows = rows_of(inputs, placement)
+        problem = jax.device_get(problem_of(inputs, rows, placement))
+    return rows, problem, placement.accelerated if inputs.plan.backend != "cpu" else placement
 
 
 def column_basis(X: np.ndarray, raw_norms: np.ndarray) -> CholeskyQR:

@@ -73,7 +73,8 @@ def fit_random_intercept(glm: IndependenceFit, nodes: int | None) -> MixedFit:
     _, scores, curvatures = glm.data.map(kernel_terms)
     params, level = _first_guess(glm, scores, np.abs(curvatures)), np.mean(np.abs(curvatures))
     start = _given_start(glm, params)
-    objective, nodes = MarginalLikelihood.of(glm.data, family), 1 if is_linear(family) else nodes
+    objective = MarginalLikelihood.of(glm.data, family, glm.placement)
+    nodes = 1 if is_linear(family) else nodes
     count, error = (nodes, 0.0) if nodes else _enough_nodes(objective, params, NODE_COUNTS[0])
     used = spent = 0
     while count != used:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from jaxglm._plan import Plan
 from jaxglm._status import Status
 from jaxglm._warnings import listed, warn
 from jaxglm.fitting.result.delta_method import linearised
@@ -44,6 +45,8 @@ class Fitted(abc.ABC):
 
     fit: Fit
     _sample: Sample
+    plan: Plan | None = dataclasses.field(default=None, kw_only=True)
+    """How it was fitted: the algorithm, Hessian type, driver and back end. It is not saved."""
 
     @property
     def coef(self) -> pd.Series:

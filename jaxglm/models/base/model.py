@@ -7,7 +7,6 @@ from typing import Any, ClassVar, Literal, Self
 
 import pandas as pd
 
-from jaxglm._plan import Plan
 from jaxglm._status import Status
 from jaxglm.diagnostics.checks import run_checks
 from jaxglm.diagnostics.influence import inflation, influence_table
@@ -44,8 +43,6 @@ lazy from jaxglm.models.plots import model as plots
 class Model(MarginalModel):
     """A fitted model, from `glm` or `Model.from_arrays`. Its numbers are NumPy or pandas."""
 
-    plan: Plan | None = dataclasses.field(default=None, kw_only=True)
-    """How it was fitted: the algorithm, Hessian type, driver and back end. It is not saved."""
     _not_sampled: ClassVar[str | None] = None
     """Why the family is not the distribution of the rows, if it is not."""
 

@@ -4,9 +4,13 @@ import dataclasses
 import functools
 from typing import NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import sparse
+
+from jaxglm.runtime.arrays import Array
 
 
 class Labelled(NamedTuple):
@@ -16,6 +20,7 @@ class Labelled(NamedTuple):
     labels: pd.Index
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Groups:
     """Some rows of a sample, one group after another. Per-row arrays here are in that order."""
@@ -53,10 +58,14 @@ class Groups:
         """Each row's position in its group."""
         return np.arange(len(self.rows)) - self.repeat(self.starts)
 
-    def repeat(self, per_group: np.ndarray) -> np.ndarray:
+    def repeat(self, per_group: Array) -> Array:
+        if isinstance(self.sizes, jax.Array):
+            return jnp.repeat(per_group, self.sizes, axis=0, total_repeat_length=len(self.rows))
         return np.repeat(per_group, self.sizes, axis=0)
 
-    def sums(self, per_row: np.ndarray) -> np.ndarray:
+    def sums(self, per_row: Array) -> Array:
+        if isinstance(per_row, jax.Array):
+            return jax.ops.segment_sum(per_row, self.codes, len(self), indices_are_sorted=True)
         count = len(self.rows)
         members = np.ones(count), np.arange(count), np.append(self.starts, count)
         return sparse.csr_array(members) @ per_row

@@ -16,19 +16,22 @@ Every term is a positive one, so nothing cancels, and the last sum is one matrix
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxglm.backends.placement import Placement
+from jaxglm.backends.whole_groups import GroupBackend, compiled_for_devices
 from jaxglm.objectives.grouped.groups import Groups
 from jaxglm.objectives.protocol import LogLikelihood, loglik_evaluation
 from jaxglm.optimize.newton import Evaluation
-from jaxglm.runtime.arrays import Array
+from jaxglm.runtime.arrays import Array, namespace, plus_entry, with_entry
+from jaxglm.runtime.control_flow import scan
 from jaxglm.runtime.memory import require_memory
 
 _NEVER = -1e200
 """The log of a weight of zero. Unlike minus infinity, it can be taken from itself."""
-_STACKED = 2**16
-"""The number of running means in a stack, which then stay in cache."""
+_CPU_STACK, _ACCELERATOR_STACK = 2**16, 2**20
+"""The number of running means in a stack. On a CPU they then stay in cache."""
 
 
 class _Stack(NamedTuple):
@@ -42,9 +45,13 @@ class _Stack(NamedTuple):
     chosen: np.ndarray
     sign: np.ndarray
     """-1 where the controls, being fewer, are the ones chosen. Their predictors are negated."""
+    ends: np.ndarray
+    """(states, sets): true for the last state. State k + 1 is that of k rows chosen."""
 
 
-def _stacks(groups: Groups, X: np.ndarray, offset: np.ndarray, y: np.ndarray) -> Iterator[_Stack]:
+def _stacks(
+    groups: Groups, X: np.ndarray, offset: np.ndarray, y: np.ndarray, size: int
+) -> Iterator[_Stack]:
     cases = groups.sums(y)
     sign = np.where(2 * cases > groups.sizes, -1, 1)
     counts = np.minimum(cases, groups.sizes - cases).astype(int)
@@ -53,112 +60,146 @@ def _stacks(groups: Groups, X: np.ndarray, offset: np.ndarray, y: np.ndarray) ->
     classes = np.ceil(2 * np.log2(counts)) * 128 + np.ceil(2 * np.log2(groups.sizes))
     for kind in np.unique(classes):
         alike = np.flatnonzero(classes == kind)
-        step = max(1, _STACKED // ((X.shape[1] + 1) * counts[alike].max()))
-        step = min(step, max(1, 64 * _STACKED // int(np.max(counts[alike] * groups.sizes[alike]))))
+        step = max(1, size // ((X.shape[1] + 1) * counts[alike].max()))
+        step = min(step, max(1, 64 * size // int(np.max(counts[alike] * groups.sizes[alike]))))
         for sets in np.split(alike, range(step, len(alike), step)):
             ranks = np.arange(groups.sizes[sets].max())[:, None]
             real = ranks < groups.sizes[sets]
             rows, own = np.where(real, groups.starts[sets] + ranks, -1), sign[sets]
             design = np.multiply(X.take(rows, axis=0).mT, (own * real)[:, None], order="C")
             chosen = real & (y[rows] == (own > 0))
-            yield _Stack(rows, design, np.where(real, own * offset[rows], _NEVER), chosen, own)
+            ends = np.arange(-1, counts[sets].max() + 1)[:, None] == counts[sets]
+            yield _Stack(
+                rows, design, np.where(real, own * offset[rows], _NEVER), chosen, own, ends
+            )
 
 
 class ConditionalLikelihood(LogLikelihood):
-    """The sum over all sets, on a thread per core. The arrays have the rows of `groups`."""
+    """The sum over all sets. The arrays have the rows of `groups`."""
 
-    def __init__(self, groups: Groups, X: np.ndarray, offset: np.ndarray, y: np.ndarray) -> None:
-        self._stacks, self._rows = list(_stacks(groups, X, offset, y)), len(y)
-        self._map = Placement.of(None).map
+    def __init__(
+        self, groups: Groups, X: np.ndarray, offset: np.ndarray, y: np.ndarray, placement: Placement
+    ) -> None:
+        size = _CPU_STACK if placement.on_host else _ACCELERATOR_STACK
+        self._backend = GroupBackend(_stacks(groups, X, offset, y, size), placement)
+        self._rows = len(y)
 
     def evaluate(self, params: Array, basis: Array | None = None) -> Evaluation:
         along = np.eye(len(params)) if basis is None else basis
-        parts = self._map(lambda stack: _Paths(stack, params).derivatives(along), self._stacks)
-        return loglik_evaluation(*map(sum, zip(*parts, strict=True)))
+        return loglik_evaluation(*self._backend.sum(_derivatives, params, along))
 
     def residuals(self, params: np.ndarray) -> tuple[float, np.ndarray]:
         """Return the log-likelihood, and each row's response less its chance to be a case."""
         loglik, residuals = 0.0, np.empty(self._rows + 1)  # the last takes the padding
-        for paths in self._map(lambda stack: _Paths(stack, params), self._stacks):
-            residuals[paths.stack.rows] = paths.stack.sign * paths.residuals
-            loglik += paths.loglik
+        for own, rows, values in jax.device_get(self._backend.map(_residuals, params)):
+            residuals[rows] = values
+            loglik += own
         return loglik, residuals[:-1]
 
 
-class _Paths:
-    """The first two passes. `residuals` are the rows' `chosen`, less the chance that they are."""
+@compiled_for_devices
+def _derivatives(stack: _Stack, coef: Array, basis: Array) -> tuple[Array, Array, Array]:
+    """Return the log-likelihood, and the score and information along `basis`."""
+    paths, design = _paths(stack, coef), basis.T @ stack.design
+    score = namespace(design).einsum("jps,js->p", design, paths.residuals)
+    return paths.loglik, score, paths.information(design)
 
-    def __init__(self, stack: _Stack, coef: np.ndarray) -> None:
-        self.stack, self.steps = stack, list[tuple[Any, ...]]()
-        eta = stack.offset + coef @ stack.design
-        counts = stack.chosen.sum(axis=0)
-        if counts.max() == 1:
-            self._choose_one(eta)
-        else:
-            self._choose_several(eta, counts)
 
-    def _choose_one(self, eta: np.ndarray) -> None:
-        """With one case to a set the chances are a softmax, which needs no loop over the rows."""
+@compiled_for_devices
+def _residuals(stack: _Stack, coef: Array) -> tuple[Array, Array, Array]:
+    paths = _paths(stack, coef)
+    return paths.loglik, stack.rows, stack.sign * paths.residuals
+
+
+def _paths(stack: _Stack, coef: Array) -> _OneCase | _SeveralCases:
+    """Take the first two passes. `residuals` are the rows' `chosen`, less the chance of that."""
+    most = len(stack.ends) - 2
+    return (_OneCase if most == 1 else _SeveralCases)(stack, stack.offset + coef @ stack.design)
+
+
+class _OneCase:
+    """With one case to a set the chances are a softmax, which needs no loop over the rows."""
+
+    def __init__(self, stack: _Stack, eta: Array) -> None:
+        xp = namespace(eta)
         eta -= eta.max(axis=0)
-        weights, chosen = np.exp(eta), self.stack.chosen
+        weights = xp.exp(eta)
         total = weights.sum(axis=0)
-        self.loglik = eta[chosen].sum() - np.log(total).sum()
-        self.chances = weights / total
-        others = np.where(chosen, 0, self.chances)
-        self.residuals = chosen * others.sum(axis=0) - others
+        self.loglik = (eta * stack.chosen).sum() - xp.log(total).sum()
+        self._chances = weights / total
+        others = xp.where(stack.chosen, 0, self._chances)
+        self.residuals = stack.chosen * others.sum(axis=0) - others
 
-    def _choose_several(self, eta: np.ndarray, counts: np.ndarray) -> None:
-        most, fewest, sets = counts.max(), counts.min(), np.arange(len(counts))
-        logs = np.full((most + 2, len(sets)), _NEVER)  # entry k + 1 is for k rows chosen
-        logs[1] = 0
-        shares = []
-        for j, row in enumerate(eta):
-            # Only the states that can be reached, and from which the end can be.
-            low, high = max(0, fewest - (len(eta) - 1 - j)), min(j + 1, most) + 1
-            now, before = slice(low + 1, high + 1), slice(low, high)
-            logs[now], took, passed = _log_sum(logs[before] + row, logs[now])
-            shares.append((now, before, took, passed))
-        self.loglik = eta[self.stack.chosen].sum() - logs[counts + 1, sets].sum()
+    def information(self, design: Array) -> Array:
+        xp = namespace(design)
+        design -= xp.einsum("jps,js->ps", design, self._chances)
+        design *= xp.sqrt(self._chances)[:, None]
+        return _products(design.swapaxes(0, 1))
 
-        visits = np.zeros_like(logs)
-        visits[counts + 1, sets] = 1
-        self.residuals = np.empty_like(eta)
-        for j in reversed(range(len(eta))):
-            now, before, took, passed = shares.pop()
-            taking = visits[now] * took
-            visits[now] *= passed
-            self.residuals[j] = np.where(self.stack.chosen[j], visits[now].sum(0), -taking.sum(0))
-            visits[before] += taking
-            self.steps.append((now, before, took, np.sqrt(taking * passed)))
-        self.steps.reverse()
 
-    def derivatives(self, basis: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Take the third pass, for the log-likelihood, score and information along `basis`."""
-        design = basis.T @ self.stack.design
-        score = np.einsum("jps,js->p", design, self.residuals)
-        if not self.steps:
-            design -= np.einsum("jps,js->ps", design, self.chances)
-            design *= np.sqrt(self.chances)[:, None]
-            return self.loglik, score, _products(design.swapaxes(0, 1))
-        means = np.zeros((len(score), self.steps[-1][0].stop, design.shape[-1]))
-        information = np.zeros((len(score),) * 2)
-        for row, (now, before, took, root) in zip(design, self.steps, strict=True):
+class _SeveralCases:
+    def __init__(self, stack: _Stack, eta: Array) -> None:
+        xp, self._ends, self._ranks = namespace(eta), stack.ends, np.arange(len(eta))
+        self._fewest = stack.ends.any(axis=1).argmax() - 1
+
+        def forward(logs: Array, item: Any) -> tuple[Array, Any]:
+            rank, row = item
+            now, before = self._states(rank)
+            total, took, passed = _log_sum(logs[before] + row, logs[now])
+            return with_entry(logs, now, total), (took, passed)
+
+        def backward(visits: Array, item: Any) -> tuple[Array, Any]:
+            rank, chosen, took, passed = item
+            now, before = self._states(rank)
+            taking, passing = visits[now] * took, visits[now] * passed
+            visits = with_entry(visits, now, passing)
+            residual = xp.where(chosen, passing.sum(axis=0), -taking.sum(axis=0))
+            root = xp.sqrt(taking * passed)
+            return plus_entry(visits, before, taking), (residual, root)
+
+        start = with_entry(xp.full(stack.ends.shape, _NEVER, float), 1, 0)
+        logs, (self._took, passed) = scan(forward, start, (self._ranks, eta))
+        self.loglik = (eta * stack.chosen).sum() - (logs * stack.ends).sum()
+        items = self._ranks, stack.chosen, self._took, passed
+        _, (residuals, self._roots) = scan(backward, stack.ends.astype(float), items, reverse=True)
+        self.residuals = xp.asarray(residuals)
+
+    def information(self, design: Array) -> Array:
+        """Take the third pass."""
+        xp, width = namespace(design), design.shape[1]
+
+        def forward(state: tuple[Array, Array], item: Any) -> tuple[Any, Any]:
+            (means, information), (rank, row, took, root) = state, item
+            now, before = self._states(rank)
             gap = means[:, before] - means[:, now]
             gap += row[:, None]
-            means[:, now] += took * gap
+            means = plus_entry(means, (slice(None), now), took * gap)
             gap *= root
-            information += _products(gap)
-        return self.loglik, score, information
+            return (means, information + _products(gap)), ()
+
+        start = xp.zeros((width, *self._ends.shape)), xp.zeros((width, width))
+        return scan(forward, start, (self._ranks, design, self._took, self._roots))[0][1]
+
+    def _states(self, rank: Array) -> tuple[slice, slice]:
+        """Return the states to update at a row, and those with one row fewer chosen.
+
+        A program needs fixed shapes. NumPy skips the states that lie on no whole path.
+        """
+        low, high = 0, len(self._ends) - 1
+        if not isinstance(rank, jax.Array):
+            low, high = max(0, self._fewest - (len(self._ranks) - 1 - rank)), min(rank + 2, high)
+        return slice(low + 1, high + 1), slice(low, high)
 
 
-def _log_sum(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _log_sum(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """Return `logaddexp(a, b)` and the share of each term in the sum, from one exponential."""
-    ratio, first = np.exp(-np.abs(a - b)), a > b
+    xp = namespace(a)
+    ratio, first = xp.exp(-abs(a - b)), a > b
     larger = 1 / (1 + ratio)
-    shares = np.where(first, 1, ratio) * larger, np.where(first, ratio, 1) * larger
-    return np.maximum(a, b) + np.log1p(ratio), *shares
+    shares = xp.where(first, 1, ratio) * larger, xp.where(first, ratio, 1) * larger
+    return xp.maximum(a, b) + xp.log1p(ratio), *shares
 
 
-def _products(columns: np.ndarray) -> np.ndarray:
+def _products(columns: Array) -> Array:
     flat = columns.reshape(len(columns), -1)
     return flat @ flat.T

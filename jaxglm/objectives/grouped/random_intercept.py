@@ -8,7 +8,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxglm.backends.block_sizes import column_padding
 from jaxglm.backends.placement import Placement
+from jaxglm.backends.whole_groups import GroupBackend
 from jaxglm.families import Likelihood
 from jaxglm.objectives.grouped.quadrature import (
     IMPOSSIBLE,
@@ -23,74 +25,75 @@ from jaxglm.objectives.protocol import LogLikelihood, loglik_evaluation
 from jaxglm.optimize.newton import Evaluation
 from jaxglm.runtime.arrays import Array
 
-_BLOCK_ROWS = 2048
-"""So many rows stay in cache with all of their nodes."""
-_COLUMNS = 16
-"""The design is padded to a multiple of this, so that other formulas compile nothing new."""
+_CPU_BLOCK, _ACCELERATOR_BLOCK = 2**11, 2**16
+"""In rows. On a CPU they stay in cache with all of their nodes."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class MarginalLikelihood(LogLikelihood):
     """Its parameters are the design's coefficients, then the extras on their free scale."""
 
-    blocks: list[GroupBlock]
+    backend: GroupBackend
     family: Likelihood
     """It has `group_sd`, and any dispersion, among its extras."""
-    count: int
-    """The number of groups."""
+    order: np.ndarray
+    """For each group, its position among the slots of all blocks."""
     padding: int
     """The number of columns of zeros that stand before the design."""
     rule: Rule
 
     @classmethod
-    def of(cls, data: GroupedRows, family: Likelihood, nodes: int = 1) -> Self:
-        width = data.design.shape[1]
-        padding = _COLUMNS * math.ceil(max(width, 1) / _COLUMNS) - width
-        blocks = list(_blocks(data, np.pad(data.design, ((0, 0), (padding, 0)))))
-        return cls(blocks, family, len(data.groups), padding, Rule.of(nodes))
+    def of(cls, data: GroupedRows, family: Likelihood, placement: Placement) -> Self:
+        padding = column_padding(data.design.shape[1])
+        size = _CPU_BLOCK if placement.on_host else _ACCELERATOR_BLOCK
+        blocks = list(_blocks(data, np.pad(data.design, ((0, 0), (padding, 0))), size))
+        order = np.argsort(np.concatenate([block.slots for block in blocks]))[-len(data.groups) :]
+        return cls(GroupBackend(blocks, placement), family, order, padding, Rule.of(1))
+
+    @property
+    def count(self) -> int:
+        """The number of groups."""
+        return len(self.order)
 
     def evaluate(self, params: Array, basis: Array | None = None) -> Evaluation:
         """Its cost grows with the columns of `basis`, and none give the merit alone."""
         along = np.eye(len(params)) if basis is None else basis
         skip, count = self.padding, along.shape[1]
         directions = np.pad(along.T, ((0, skip + len(params) - count), (skip, 0)))
-        parts = self._map(lambda *at: block_derivatives(*at, self.rule, directions, count), params)
-        loglik, score, products = jax.tree.map(lambda *each: sum(each), *parts)
+        derivatives = self._at(params, block_derivatives, self.rule, directions, count)
+        loglik, score, products = self.backend.sum(derivatives)
         information = products[:count, skip:] @ along
         loglik = np.where(loglik > -math.sqrt(-IMPOSSIBLE), loglik, np.nan)
         return loglik_evaluation(loglik, score[skip:] @ along, (information + information.T) / 2)
 
     def group_logliks(self, params: np.ndarray, rule: Rule) -> np.ndarray:
         pieces = rule.pieces()
-        parts = self._map(lambda *at: [block_logliks(*at, piece) for piece in pieces], params)
-        return self._by_group([np.logaddexp.reduce(part) for part in parts])
+
+        def logliks(*at: Any) -> list[Array]:
+            return [block_logliks(*at, piece) for piece in pieces]
+
+        parts = jax.device_get(self.backend.map(self._at(params, logliks)))
+        return np.concatenate([np.logaddexp.reduce(part) for part in parts])[self.order]
 
     def modes(self, params: np.ndarray) -> np.ndarray:
         """Find each group's mode of the standardised intercept, and the curvature there."""
-        return self._by_group(self._map(lambda *at: np.hstack(at[-1][:2]), params))
+        parts = jax.device_get(self.backend.map(self._at(params, lambda *at: at[-1][:2])))
+        return np.concatenate([np.hstack(part) for part in parts])[self.order]
 
-    def _map(self, function: Callable[..., Any], params: np.ndarray) -> list[Any]:
-        """Call `function(block, family, params, modes)` for each block, on a thread per core."""
+    def _at(self, params: Array, function: Callable[..., Any], *more: Any) -> Callable[..., Any]:
+        """Make `function(block, family, params, modes, *more)` a function of the block alone."""
         shared = self.family, np.pad(params, (self.padding, 0))
-
-        def of_block(block: GroupBlock) -> Any:
-            return jax.device_get(function(block, *shared, block_modes(block, *shared)))
-
-        return list(Placement.of(None).map(of_block, self.blocks))
-
-    def _by_group(self, parts: list[np.ndarray]) -> np.ndarray:
-        slots = np.concatenate([block.slots for block in self.blocks])
-        return np.concatenate(parts)[np.argsort(slots)[-self.count :]]
+        return lambda block: function(block, *shared, block_modes(block, *shared), *more)
 
 
-def _blocks(data: GroupedRows, design: np.ndarray) -> Iterator[GroupBlock]:
+def _blocks(data: GroupedRows, design: np.ndarray, size: int) -> Iterator[GroupBlock]:
     groups, safe_eta = data.groups, np.median(data.offset)
     # Large groups go in blocks of their own, so that the others' stay in cache.
-    for members in map(np.flatnonzero, (groups.sizes <= _BLOCK_ROWS, groups.sizes > _BLOCK_ROWS)):
+    for members in map(np.flatnonzero, (groups.sizes <= size, groups.sizes > size)):
         if not members.size:
             continue
         ends, cuts = np.cumsum([0, *groups.sizes[members]]), [0]
-        room = capacity(max(groups.sizes[members].max(), min(ends[-1], _BLOCK_ROWS)))
+        room = capacity(max(groups.sizes[members].max(), min(ends[-1], size)))
         while cuts[-1] < len(members):
             cuts.append(int(np.searchsorted(ends, ends[cuts[-1]] + room, "right")) - 1)
         slots = capacity(int(np.diff(cuts).max()))

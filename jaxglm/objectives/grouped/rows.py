@@ -20,6 +20,7 @@ type OfRow = Callable[[Likelihood, Rows, Array, Values], Any]
 _LEAST_CAPACITY = 256
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class GroupedRows:
     """The linear predictor is `offset + design @ coef`, where the design is orthonormal."""
@@ -36,9 +37,11 @@ class GroupedRows:
         assert self.rows.offset is not None
         return self.rows.offset
 
-    def map(self, function: OfRow, coef: np.ndarray | None = None) -> Any:
+    def map(self, function: OfRow, coef: Array | None = None) -> Any:
         """Apply `function(family, row, eta, values)` to each row, in one compiled program."""
         eta = self.offset if coef is None else self.offset + self.design @ coef
+        if isinstance(eta, jax.Array):
+            return _map(function, self.family, self.rows._replace(offset=eta), self.free)
         padded = self._padded._replace(offset=np.resize(eta, len(self._padded.y)))
         found = _map(function, self.family, padded, self.free)
         return jax.tree.map(lambda values: values[: len(self.design)], found)

@@ -8,12 +8,16 @@ residuals without them, scaled to a weighted mean square of 1. `fit` takes `w * 
 import abc
 from typing import Any, NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
+from jaxglm.linalg.dense import inverse_factors
 from jaxglm.objectives.grouped.groups import Groups, Labelled
 from jaxglm.optimize.newton import Evaluation, StoppingCriteria, maximise
+from jaxglm.runtime.arrays import Array, Node, namespace, with_entry
 from jaxglm.runtime.memory import require_memory
 
 _MOST_SHOWN = 12
@@ -54,18 +58,18 @@ class Times(NamedTuple):
         return np.asarray(labels - labels[0], float), ""
 
 
-class WorkingCorrelation(abc.ABC):
-    """`times` and `weights` are for the rows of `groups`."""
+class WorkingCorrelation(Node, abc.ABC):
+    """`times` and `weights` are for the rows of `groups`. `fit` and `whiten` can be traced."""
 
     def __init__(self, groups: Groups, times: Times, weights: np.ndarray) -> None:
         self.groups, self.times, self.weights = groups, times, weights
 
     @abc.abstractmethod
-    def fit(self, residuals: np.ndarray) -> Any:
+    def fit(self, residuals: Array) -> Any:
         """Estimate the parameters."""
 
     @abc.abstractmethod
-    def whiten(self, parameters: Any, rows: np.ndarray) -> np.ndarray:
+    def whiten(self, parameters: Any, rows: Array) -> Array:
         """Multiply each group by an inverse root of its correlation matrix, or else by NaN."""
 
     def instead_of(self, improper: Any) -> float | None:
@@ -93,10 +97,10 @@ class WorkingCorrelation(abc.ABC):
 
 
 class Independence(WorkingCorrelation):
-    def fit(self, residuals: np.ndarray) -> float:
+    def fit(self, residuals: Array) -> Array:
         return 0.0
 
-    def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
+    def whiten(self, parameters: Array, rows: Array) -> Array:
         return rows
 
     def describe(self, parameters: float) -> list[str]:
@@ -104,16 +108,16 @@ class Independence(WorkingCorrelation):
 
 
 class Exchangeable(WorkingCorrelation):
-    def fit(self, residuals: np.ndarray) -> float:
+    def fit(self, residuals: Array) -> Array:
         products, pairs = (
-            np.sum(self.groups.sums(a) ** 2) - a @ a for a in (residuals, self.weights)
+            (self.groups.sums(a) ** 2).sum() - a @ a for a in (residuals, self.weights)
         )
         return products / pairs
 
-    def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
+    def whiten(self, parameters: Array, rows: Array) -> Array:
         """The eigenvalues are `along` for a group's mean, and `across` for the rest."""
-        groups = self.groups
-        along, across = np.sqrt(1 + (groups.sizes - 1) * parameters), np.sqrt(1 - parameters)
+        xp, groups = namespace(rows), self.groups
+        along, across = xp.sqrt(1 + (groups.sizes - 1) * parameters), xp.sqrt(1 - parameters)
         share = (across / along - 1) / groups.sizes
         white = groups.repeat(share[:, None] * groups.sums(rows))
         white += rows
@@ -144,23 +148,24 @@ class Autoregressive(WorkingCorrelation):
         # Only whole gaps allow a negative value, whose sign shows in the rows one step apart.
         self.follows, self.signed = follows[1:], self._by_row(regular & (self.gaps == 1))[1:] > 0
 
-    def fit(self, residuals: np.ndarray) -> float:
+    def fit(self, residuals: Array) -> Array:
         products, pairs = (a[1:] * a[:-1] for a in (residuals, self.weights))
-        total, one = pairs @ self.follows, np.ones(1)
+        xp = namespace(residuals)
+        total, one = pairs @ self.follows, xp.ones(1)
 
-        def evaluate(parameter: np.ndarray) -> Evaluation:
+        def evaluate(parameter: Array) -> Evaluation:
             """Give the part of minus half the sum of squares that depends on the parameter."""
             cross = self._over_pairs(residuals, parameter[0], self.gaps)
             squares = self._over_pairs(self.weights, parameter[0], 2 * self.gaps)
             merit, slope, curvature = (cross - squares / 2) / total
-            return Evaluation(merit, slope * one, -curvature * np.eye(1), one, one[0], one[0])
+            return Evaluation(merit, slope * one, -curvature * xp.eye(1), one, one[0], one[0])
 
-        start = np.clip(abs(products @ self.follows) / total, 0.01, 0.99) ** (1 / self.usual_gap)
-        start *= -1 if products @ self.signed < 0 else 1
+        start = xp.clip(abs(products @ self.follows) / total, 0.01, 0.99) ** (1 / self.usual_gap)
+        start *= xp.where(products @ self.signed < 0, -1, 1)
         # With fractional powers a negative value is NaN, and the search ends against zero.
         return maximise(evaluate, start * one, _AR1_CRITERIA).params[0]
 
-    def _over_pairs(self, a: np.ndarray, base: float, gaps: np.ndarray) -> np.ndarray:
+    def _over_pairs(self, a: Array, base: Array, gaps: Array) -> Array:
         """Sum `a_i a_j base^lag` over all pairs, with two derivatives in `base`.
 
         The earlier rows reach each row as one decaying total, `t_j = a_j + base^gap_j t_(j-1)`.
@@ -168,31 +173,36 @@ class Autoregressive(WorkingCorrelation):
         """
         factors = 1, gaps, gaps * (gaps - 1)
         decay, slope, bend = (self._by_row(f * base ** (gaps - k)) for k, f in enumerate(factors))
-        band = np.empty((2, len(a)), order="F")
-        band[1] = -np.roll(decay, -1)
+        xp, value = namespace(a), _decaying_totals(decay, a)
+        first = _decaying_totals(decay, slope * xp.roll(value, 1))
+        second = _decaying_totals(decay, bend * xp.roll(value, 1) + 2 * slope * xp.roll(first, 1))
+        return xp.array([a @ (value - a), a @ first, a @ second])
 
-        def totals(news: np.ndarray) -> np.ndarray:
-            return linalg.lapack.dtbtrs(band, news, uplo="L", diag="U")[0]
+    def _by_row(self, by_gap: Array) -> Array:
+        return namespace(by_gap).append(by_gap, 0.0)[self.codes]
 
-        value = totals(a)
-        first = totals(slope * np.roll(value, 1))
-        second = totals(bend * np.roll(value, 1) + 2 * slope * np.roll(first, 1))
-        return np.array([a @ (value - a), a @ first, a @ second])
-
-    def _by_row(self, by_gap: np.ndarray) -> np.ndarray:
-        return np.append(by_gap, 0.0)[self.codes]
-
-    def whiten(self, parameters: float, rows: np.ndarray) -> np.ndarray:
+    def whiten(self, parameters: Array, rows: Array) -> Array:
         """Take each row's innovation: what the row before it does not predict."""
-        carried = self._by_row(parameters**self.gaps)[:, None]
-        white = np.roll(rows, 1, axis=0)
+        xp, carried = namespace(rows), self._by_row(parameters**self.gaps)[:, None]
+        white = xp.roll(rows, 1, axis=0)
         white *= -carried
         white += rows
-        white /= np.sqrt(1 - carried**2)
+        white /= xp.sqrt(1 - carried**2)
         return white
 
     def describe(self, parameters: float) -> list[str]:
         return [f"Working correlation {parameters:.4g} between rows {self.step} apart in time"]
+
+
+def _decaying_totals(decay: Array, news: Array) -> Array:
+    """Solve `t_j = news_j + decay_j t_(j-1)`: by a parallel scan on a device, else by LAPACK."""
+    if isinstance(news, jax.Array):
+        return jax.lax.associative_scan(
+            lambda early, late: (early[0] * late[0], early[1] * late[0] + late[1]), (decay, news)
+        )[1]
+    band = np.empty((2, len(news)), order="F")
+    band[1, :-1] = -decay[1:]
+    return linalg.lapack.dtbtrs(band, news, uplo="L", diag="U")[0]
 
 
 class Unstructured(WorkingCorrelation):
@@ -209,7 +219,6 @@ class Unstructured(WorkingCorrelation):
             )
         what = f"The correlations of {len(used):,} times"
         require_memory(32 * (len(used) ** 2 + int(groups.sizes @ groups.sizes)), what, "Use 'ar1'.")
-        self.pairs = self._products(weights)
         # Groups of one size are stacked, and those with the same times share a factorisation.
         self.stacks = []
         for size in np.unique(groups.sizes):
@@ -217,26 +226,33 @@ class Unstructured(WorkingCorrelation):
             which = pd.DataFrame(codes[members]).groupby(list(range(size))).ngroup().to_numpy()
             patterns = codes[members[np.unique(which, return_index=True)[1]]]
             self.stacks.append((members, patterns, which))
+        self.pairs = self._products(weights)
 
-    def _products(self, values: np.ndarray) -> np.ndarray:
+    def _products(self, values: Array) -> Array:
+        """For each pair of times, sum the products of the `values` within groups."""
+        if isinstance(values, jax.Array):
+            total = jnp.zeros_like(self.pairs)
+            for members, _, _ in self.stacks:
+                times, own = self.times.codes[members], values[members]
+                total = total.at[times[..., None], times[:, None]].add(
+                    own[..., None] * own[:, None]
+                )
+            return total
         table = sparse.csr_array(
             (values, self.times.codes, np.append(self.groups.starts, len(values)))
         )
         return (table.T @ table).toarray()
 
-    def fit(self, residuals: np.ndarray) -> np.ndarray:
-        matrix = self._products(residuals) / self.pairs
-        np.fill_diagonal(matrix, 1)
-        return matrix
+    def fit(self, residuals: Array) -> Array:
+        return with_entry(
+            self._products(residuals) / self.pairs, np.diag_indices(len(self.pairs)), 1
+        )
 
-    def whiten(self, parameters: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        white = np.empty_like(rows)
+    def whiten(self, parameters: Array, rows: Array) -> Array:
+        white = namespace(rows).empty_like(rows)
         for members, patterns, which in self.stacks:
-            try:
-                factors = np.linalg.cholesky(parameters[patterns[:, :, None], patterns[:, None]])
-            except np.linalg.LinAlgError:
-                return np.full_like(rows, np.nan)
-            white[members] = np.linalg.inv(factors)[which] @ rows.take(members, axis=0)
+            roots = inverse_factors(parameters[patterns[:, :, None], patterns[:, None]])
+            white = with_entry(white, members, roots[which] @ rows.take(members, axis=0))
         return white
 
     def instead_of(self, improper: np.ndarray) -> None:
