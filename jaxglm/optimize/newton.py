@@ -7,8 +7,11 @@ The line search backtracks until Armijo's condition holds, and a Hessian that is
 its eigenvalues made positive (Nocedal and Wright, 2006, sections 3.1 and 3.4).
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import jax
 
 from jaxglm.linalg.dense import absolute_spectrum, solve_definite
 from jaxglm.linalg.hessian import DENSE, Dense, Hessian, eliminate
@@ -157,13 +160,38 @@ def maximise(
     predicted: Array = False,
 ) -> State:
     """Run Newton's method. At convergence, `params` includes the last, unevaluated step."""
+    state = uneven_loop(
+        lambda state: _running(state, limits),
+        lambda state: step(state, evaluate(state.trial), limits, predicted),
+        init(params, limits.hessian),
+    )
+    return _finished(state)
 
-    def running(state: State) -> Array:
-        within = (state.iterations < limits.iterations) & (state.evaluations < limits.evaluations)
-        return ~state.converged & ~state.stuck & (within | (state.evaluations == 0))
 
-    state = init(params, limits.hessian)
-    state = uneven_loop(running, lambda s: step(s, evaluate(s.trial), limits, predicted), state)
+def maximise_each(
+    evaluate: Callable[[Array], Evaluation], params: Array, limits: StoppingCriteria
+) -> State:
+    """`maximise` for a problem in each row of `params`, where `evaluate` serves all at once."""
+
+    @jax.vmap
+    def advance(state: State, trial: Evaluation) -> State:
+        choose = functools.partial(jax.numpy.where, _running(state, limits))
+        return jax.tree.map(choose, step(state, trial, limits), state)
+
+    state = jax.lax.while_loop(
+        lambda state: _running(state, limits).any(),
+        lambda state: advance(state, evaluate(jax.vmap(lambda own: own.trial)(state))),
+        jax.vmap(init)(params),
+    )
+    return jax.vmap(_finished)(state)
+
+
+def _running(state: State, limits: StoppingCriteria) -> Array:
+    within = (state.iterations < limits.iterations) & (state.evaluations < limits.evaluations)
+    return ~state.converged & ~state.stuck & (within | (state.evaluations == 0))
+
+
+def _finished(state: State) -> State:
     return state._replace(params=select(state.converged, state.trial, state.params))
 
 

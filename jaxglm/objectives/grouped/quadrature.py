@@ -8,7 +8,7 @@ approximation itself, however few the nodes.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,15 @@ from jaxglm.backends.placement import compiled
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood, Values
 from jaxglm.objectives.grouped.rows import OfRow, mean_terms, over_rows
+from jaxglm.optimize import newton
 from jaxglm.runtime.arrays import Array
 
 IMPOSSIBLE = -1e100
 """The log of a likelihood of zero. Unlike minus infinity, it can be multiplied by zero."""
-_MOST_STEPS = 200
-_MODE_TOL = 1e-9
-"""The last step to a mode, in its standard deviations. The derivatives assume an exact mode."""
-_ROUNDING = 1e-13
-"""A log density that falls by less than this share has not fallen."""
-_SAFE_STEP = 1e-6
-"""A squared step this short, in standard deviations, is taken whatever rounding makes of it."""
+_MODE_CRITERIA = newton.StoppingCriteria(
+    tol=1e-9, iterations=200, evaluations=200, inflation=np.inf, concave=True, bounded=True
+)
+"""The tolerance is tight, since the derivatives assume an exact mode."""
 _LEAST_CURVATURE = 1e-3
 """Of a group's log density, beside the prior's 1. Below this it counts as not concave."""
 _LEAST_VARIANCE = 1e-60
@@ -195,27 +193,21 @@ class _Joint:
 
 @compiled
 def block_modes(block: GroupBlock, family: Likelihood, params: Array) -> _Modes:
-    """Newton's method in every group at once. A group whose step does not help takes it shorter."""
+    """Run Newton's method in every group at once."""
     joint = _Joint(block, family, params)
 
-    def running(state: Any) -> Array:
-        count, (_, _, curvature, step) = state
-        return (count == 0) | ((count < _MOST_STEPS) & jnp.any(step**2 * curvature > _MODE_TOL**2))
-
-    def advance(state: Any) -> Any:
-        count, (u, best, curvature, step) = state
-        overflow = joint.overflow(u + step)
-        value, slope, second = _second_order(lambda u: joint(u, overflow), u + step)
+    def evaluate(u: Array) -> newton.Evaluation:
+        overflow = joint.overflow(u)
+        value, slope, second = _second_order(lambda u: joint(u, overflow), u)
         # Where the density is not concave, the prior's curvature still points uphill.
-        newton = slope / jnp.where(second > _LEAST_CURVATURE, second, jnp.maximum(-second, 1))
-        better = (value >= best - _ROUNDING * jnp.abs(best)) | (step**2 * curvature < _SAFE_STEP)
-        moved = jnp.stack([u + step, value, jnp.maximum(second, _LEAST_CURVATURE), newton])
-        taken = jnp.where(better | (count == 0), moved, jnp.stack([u, best, curvature, step / 4]))
-        return count + 1, taken
+        curvature = jnp.where(second > _LEAST_CURVATURE, second, jnp.maximum(-second, 1))
+        ones, size = jnp.ones_like(u), (curvature * (1 + u**2))[:, 0]
+        return newton.Evaluation(value[:, 0], slope, curvature[:, None], ones, ones[:, 0], size)
 
-    start = 0, jnp.zeros((4, len(block.slots), 1))
-    _, (u, _, curvature, _) = jax.lax.while_loop(running, advance, start)
-    return _Modes(u, curvature, joint.overflow(u))
+    found = newton.maximise_each(evaluate, jnp.zeros((len(block.slots), 1)), _MODE_CRITERIA)
+    return _Modes(
+        found.params, cast(Array, found.point.information)[:, 0], joint.overflow(found.params)
+    )
 
 
 @compiled
