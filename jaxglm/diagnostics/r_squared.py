@@ -27,7 +27,7 @@ def pseudo_r_squared(inspection: Inspection, null: Fit, null_deviance: float) ->
     discrete = family.may_count or family.levels is not None or isinstance(family, TwoPart)
     if isinstance(family, Family):
         discrete = null_loglik < 0 and not np.any(rows.y[rows.active] % 1)
-    baseline = null_loglik if discrete and not inspection.not_sampled else np.nan
+    baseline = null_loglik if discrete else np.nan
 
     moments, weight = inspection.moments, rows.weight[rows.active]
     observed, mean = moments.observed[rows.active], moments.mean[rows.active]
@@ -40,5 +40,5 @@ def pseudo_r_squared(inspection: Inspection, null: Fit, null_deviance: float) ->
         "mcfadden": -gain / baseline,
         "cox_snell": cox_snell,
         "nagelkerke": cox_snell / -np.expm1(2 * baseline / count),
-        "efron": np.nan if inspection.not_sampled else 1 - left / whole,
+        "efron": 1 - left / whole,
     }

@@ -7,7 +7,7 @@ events whose exposure is the time at risk in each interval (Holford, 1980; Laird
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,14 @@ from jaxglm.formula.dataset import build
 from jaxglm.formula.variable import ClassLabels
 from jaxglm.models.base.bootstrap import Bootstrap, Resampling
 from jaxglm.models.base.estimability import warn_inestimable
+from jaxglm.models.base.fitted import Absent
 from jaxglm.models.base.model import Model
 from jaxglm.models.data.arguments import added, cluster_sources
 from jaxglm.models.data.new_rows import NewRows
 from jaxglm.models.data.sample import Sample
 from jaxglm.models.glm import callers_names
+
+_NO_AVERAGES = "An average over episodes would mean nothing. Use `hazard_ratios` or `survival`."
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +40,20 @@ class HazardModel(Model):
 
     edges: np.ndarray
     _not_sampled = "episodes share the Poisson likelihood, but are not Poisson counts"
+
+    from_arrays = Absent("Use `hazard`.")
+    simulate = Absent(f"Its {_not_sampled}.")
+    plot = Absent(
+        "The residuals of episodes are neither centred nor normal under the model, so the panels "
+        "would mislead. Plot residuals('response').groupby(level=0).sum(), the subjects' "
+        "martingale residuals, against a predictor."
+    )
+    pseudo_r_squared = Absent(
+        "It would change with the mere splitting of follow-up into episodes. Use `anova`, or "
+        "`compare` with a formula that has no predictors."
+    )
+    marginal_effects = Absent(_NO_AVERAGES)
+    plot_effect = Absent(_NO_AVERAGES)
 
     def hazard_ratios(self, level: float = 0.95) -> pd.DataFrame:
         """Return the exponentiated coefficients of the formula's terms, with limits and tests."""
@@ -73,19 +90,6 @@ class HazardModel(Model):
         if method == "parametric":
             raise ValueError(f"This model cannot be simulated: {self._not_sampled}.")
         return super().bootstrap(draws, seed, method)
-
-    def plot(self, seed: int = 0) -> NoReturn:
-        raise ValueError(
-            "The residuals of episodes are neither centred nor normal under the model, so the "
-            "panels would mislead. Plot residuals('response').groupby(level=0).sum(), the "
-            "subjects' martingale residuals, against a predictor."
-        )
-
-    def pseudo_r_squared(self) -> NoReturn:
-        raise ValueError(
-            "A pseudo R-squared would change with the mere splitting of follow-up into episodes. "
-            "Use `anova`, or `compare` with a formula that has no predictors."
-        )
 
     def _rows(self, data: Any, scale: str, offset: Any, exposure: Any, columns: Any) -> NewRows:
         rows = super()._rows(data, scale, offset, exposure, columns)

@@ -7,7 +7,7 @@ import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, NoReturn
+from typing import Any
 
 import narwhals as nw
 import numpy as np
@@ -21,6 +21,7 @@ from jaxglm.fitting.arguments import as_numbers
 from jaxglm.fitting.options import MAX_ITER, OnFailure, Options
 from jaxglm.formula.frames.table import Table
 from jaxglm.models.base.bootstrap import Bootstrap, Resampling
+from jaxglm.models.base.fitted import Absent
 from jaxglm.models.base.model import Model
 from jaxglm.models.data.sample import Sample
 
@@ -34,6 +35,12 @@ class LoglinearModel(Model):
     as_array: bool
     df: int
     """The degrees of freedom of G-squared. Unlike `df_resid`, they allow for empty margins."""
+
+    from_arrays = Absent("Use `loglinear`.")
+    marginal_effects = Absent(
+        "None of its factors is a response on which the others have an effect. Use `glm` with "
+        "that factor as the response and the counts as `freq_weights`."
+    )
 
     @property
     def g_squared(self) -> float:
@@ -70,12 +77,6 @@ class LoglinearModel(Model):
                 "Use method='parametric'."
             )
         return super().bootstrap(draws, seed, "parametric")
-
-    def marginal_effects(self, variables: Any = None, level: float = 0.95) -> NoReturn:
-        raise ValueError(
-            "No factor of a loglinear model is a response on which the others have an effect. "
-            "Use `glm` with that factor as the response and the counts as `freq_weights`."
-        )
 
 
 def loglinear(

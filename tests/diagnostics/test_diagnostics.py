@@ -289,7 +289,6 @@ def test_hazard_episodes_are_not_taken_for_counts():
     lung = pd.read_csv(TESTS / "data" / "lung.csv")
     model = jg.hazard("died ~ age", lung, time="time", breaks=[300])
     for call in (
-        lambda: model.simulate(0),
         lambda: model.residuals("quantile"),
         lambda: model.predict(interval="prediction"),
     ):

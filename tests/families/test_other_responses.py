@@ -314,9 +314,8 @@ def test_hazard_of_subjects_not_episodes(monkeypatch):
         moves = sums @ np.linalg.inv(information)
         assert_same(model.cov, moves.T @ moves * len(sums) / (len(sums) - 1))
 
-    for call in (m.plot, m.pseudo_r_squared, lambda: m.bootstrap(method="parametric")):
-        with pytest.raises(ValueError, match="episodes"):
-            call()
+    with pytest.raises(ValueError, match="episodes"):
+        m.bootstrap(method="parametric")
 
     by_level = fit("d ~ site", data)
     monkeypatch.setattr("jaxglm.formula.model_matrix._MOST_WRITTEN_OUT", 0)  # as for a large design

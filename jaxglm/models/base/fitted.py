@@ -6,7 +6,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -34,6 +34,19 @@ from jaxglm.models.tables.wald import critical_value, wald_table
 lazy from jaxglm.models.plots import model as plots
 
 
+class Absent:
+    """Takes an inherited method out of a model for which it has no meaning, and says why."""
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type) -> NoReturn:
+        raise AttributeError(f"A {owner.__name__} has no {self._name!r}. {self._why}")
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Fitted(abc.ABC):
     """The base of every model. A method stands in the class whose assumptions it needs.
@@ -47,6 +60,10 @@ class Fitted(abc.ABC):
     _sample: Sample
     plan: Plan | None = dataclasses.field(default=None, kw_only=True)
     """How it was fitted: the algorithm, Hessian type, driver and back end. It is not saved."""
+
+    def __dir__(self) -> list[str]:
+        """Leave out what is `Absent`."""
+        return list({name for name in dir(type(self)) if hasattr(type(self), name)} | {*vars(self)})
 
     @property
     def coef(self) -> pd.Series:

@@ -136,8 +136,6 @@ class Model(MarginalModel):
         A row occurs as often as its `freq_weights` say. Classes come as their labels, and a
         response of several columns has those columns.
         """
-        if self._not_sampled:
-            raise ValueError(f"This model cannot be simulated: {self._not_sampled}.")
         with_data, family = self._sample.with_data(self.fit), self.fit.family
         drawn = draw_responses(with_data, seed, 1 if draws is None else draws)
         index = self._sample.index[repeated_rows(with_data)]
