@@ -17,6 +17,7 @@ from jaxglm.backends.placement import Packed, Placement
 from jaxglm.backends.protocol import added, scaled
 from jaxglm.design import Design
 from jaxglm.design.rows import Rows
+from jaxglm.families import Likelihood
 from jaxglm.runtime.arrays import Array
 from jaxglm.runtime.programs import jit
 
@@ -43,9 +44,9 @@ class _Block(NamedTuple):
 class AcceleratorBackend:
     """It takes rows in NumPy arrays, which it uploads, or in arrays on the placement's device."""
 
-    def __init__(self, rows: Rows, placement: Placement, plan: Plan, predictors: int) -> None:
-        self.rows, self._source, self._placement = len(rows.y), rows, placement
-        self._size = accelerator_block_rows(Shape.of(rows.designs), plan, predictors)
+    def __init__(self, rows: Rows, placement: Placement, plan: Plan, family: Likelihood) -> None:
+        self.rows, self.source, self._placement = len(rows.y), rows, placement
+        self._size = accelerator_block_rows(Shape.of(rows.designs), plan, family)
         self._starts = range(0, self.rows, self._size)
         self._filled = functools.cache(lambda count: placement.put(np.int32(count)))
         self._kept: dict[tuple[int, int], _Block] = {}
@@ -53,7 +54,7 @@ class AcceleratorBackend:
 
     @functools.cached_property
     def designs(self) -> tuple[Design, ...]:
-        return jax.device_get(self._source.designs)
+        return jax.device_get(self.source.designs)
 
     def sum[Sum](
         self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
@@ -70,6 +71,14 @@ class AcceleratorBackend:
             given = self._placement.put(arguments)
             parts = jax.device_get([_mapped(block, function, given) for block in self._blocks(1)])
         return jax.tree.map(lambda *pieces: np.concatenate(pieces)[: self.rows], *parts)
+
+    def at_once[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Take `function(rows, *arguments)` in one program, for work that is no sum over blocks."""
+        with self._placement.scope():
+            whole = _Block(self.source, self._filled(self.rows))
+            return jax.device_get(
+                _summed(whole, function, self._placement.put(arguments))
+            ).on_host()
 
     def few_rows(self) -> Rows:
         """Some rows from all over the data, in NumPy."""
@@ -93,11 +102,11 @@ class AcceleratorBackend:
         if block := self._kept.get((start, stride)):
             return block
         chosen = range(start, self.rows, stride)[: self._size]
-        if isinstance(self._source.y, np.ndarray):
-            own = jax.tree.map(lambda array: _filled(array, chosen, self._size), self._source)
+        if isinstance(self.source.y, np.ndarray):
+            own = jax.tree.map(lambda array: _filled(array, chosen, self._size), self.source)
             values = self._placement.put(own)
         else:
-            values = _gathered(self._source, np.int32(start), np.int32(stride), self._size)
+            values = _gathered(self.source, np.int32(start), np.int32(stride), self._size)
         block = _Block(values, self._filled(len(chosen)))
         if self._keeps_all or stride > 1:
             self._kept[start, stride] = block

@@ -11,10 +11,12 @@ from jaxglm._plan import Plan
 from jaxglm.backends.placement import CORES
 from jaxglm.design import MARGIN, Design, is_shareable
 from jaxglm.design.rows import Rows
+from jaxglm.families import Likelihood
 
 # In elements of X. A CPU block stays in cache, and is too small for XLA to split it.
 _CPU_BLOCK = 2**14
 _ACCELERATOR_BLOCK = 2**26
+_TRACED_NUMBERS = 10**8  # 0.8 GB in float64
 _SMALL = 2**19
 _LARGEST_CHUNK = 2**25
 _CONVERTED_CHUNK = 2**19
@@ -26,6 +28,8 @@ _SPARSE_BLOCK = 2**12
 _SPARSE_CHUNK = 2**16
 
 _COLUMN_STEP = 16
+_NUMBERS_PER_DERIVATIVE = 16
+"""About so many numbers are written out on the way to each second derivative of a row."""
 _ROW_WIDTH = 25
 """A row's own terms cost a CPU about as much as this many more columns."""
 
@@ -76,18 +80,27 @@ def block_rows(shape: Shape, light: bool) -> int:
     return in_cache if light else max(in_cache, 2048 if tall else 256)
 
 
-def _row_size(shape: Shape, plan: Plan, predictors: int) -> int:
+def _row_size(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """Bound the numbers that a sum writes out for each row, if it takes X along a dense basis."""
     eliminated = shape.large_factor if plan.hessian == "block arrow" else 0
-    return predictors**2 * max(shape.width - eliminated, 16)
+    predictors, extras = len(family.parts), sum(p.size for p in family.estimated.values())
+    arguments, dense = predictors + extras, predictors * (shape.width - eliminated) + extras
+    # Each argument has a row of the Jacobian, and a row of second derivatives.
+    return arguments * max(dense, _NUMBERS_PER_DERIVATIVE * arguments)
 
 
-def accelerator_block_rows(shape: Shape, plan: Plan, predictors: int) -> int:
+def accelerator_block_rows(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """As many as memory allows. Fewer rows take one of a few sizes, and so share programs."""
-    per_row = _row_size(shape, plan, predictors)
+    per_row = _row_size(shape, plan, family)
     most = max(_power_below(_ACCELERATOR_BLOCK / per_row, 2), _LEAST_ACCELERATOR_BLOCK)
     enough = 4 * _power_below(shape.rows, 4)
     return min(most, max(enough, _LEAST_ACCELERATOR_BLOCK))
+
+
+def traced_block_count(shape: Shape, plan: Plan, family: Likelihood) -> int:
+    """For a program on an accelerator. It reserves three copies of a block for the fallback."""
+    most = max(_TRACED_NUMBERS // (3 * _row_size(shape, plan, family)), _LEAST_ACCELERATOR_BLOCK)
+    return -(-shape.rows // most)
 
 
 @functools.lru_cache

@@ -1,5 +1,6 @@
 """The back ends that run inside one JAX program, on an accelerator or under a transform."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -9,10 +10,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxglm._plan import Plan
-from jaxglm.backends.block_sizes import Shape, accelerator_block_rows, block_rows
-from jaxglm.backends.protocol import scaled
-from jaxglm.design import Compressed, Window
+from jaxglm.backends.block_sizes import Shape, block_rows, traced_block_count
+from jaxglm.backends.protocol import added, scaled
+from jaxglm.design import Compressed, Design, Window
 from jaxglm.design.rows import Rows
+from jaxglm.families import Likelihood
 from jaxglm.runtime.arrays import Array, Node
 from jaxglm.runtime.devices import tuned_for_cpu
 from jaxglm.runtime.programs import jit
@@ -35,10 +37,7 @@ def _block_of(node: Any, start: Array, rows: int) -> Any:
 
 
 class SingleBlockBackend:
-    """All rows as one block, for derivatives.
-
-    In reverse mode, a loop over blocks would add a matrix of X's size to the gradient for each.
-    """
+    """All rows as one block."""
 
     def __init__(self, rows: Rows) -> None:
         self.source, self.rows, self.designs = rows, rows.y.shape[0], rows.designs
@@ -56,13 +55,13 @@ class DeviceBackend(Node):
 
     _static: ClassVar[tuple[str, ...]] = ("rows", "blocks")
 
-    def __init__(self, rows: Rows, plan: Plan, predictors: int) -> None:
+    def __init__(self, rows: Rows, plan: Plan, family: Likelihood) -> None:
         self.source, self.rows = rows, rows.y.shape[0]
         shape = Shape.of(rows.designs)
         if tuned_for_cpu():
             counts = [max(1, self.rows // block_rows(shape, light)) for light in (False, True)]
         else:
-            counts = [-(-self.rows // accelerator_block_rows(shape, plan, predictors))] * 2
+            counts = [traced_block_count(shape, plan, family)] * 2
         # Equal blocks, so that the last overlaps its neighbour by only a few rows.
         self.blocks = tuple(-(-self.rows // count) for count in counts)
 
@@ -112,3 +111,33 @@ class DeviceBackend(Node):
         begin = jnp.minimum(start, self.rows - block)
         rows = jax.tree.map(lambda x: _block_of(x, begin, block), self.source, is_leaf=has_blocks)
         return rows._replace(present=jnp.arange(block) >= start - begin)
+
+
+class RecomputingBackend(DeviceBackend):
+    """A `DeviceBackend` for derivatives. In reverse mode it computes each block again.
+
+    So a derivative keeps nothing of one block while it takes the next (Griewank and Walther, 2008).
+    """
+
+    @property
+    def designs(self) -> tuple[Design, ...]:
+        return self.source.designs
+
+    def sum[Sum](
+        self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
+    ) -> Sum:
+        block = self.blocks[0]
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def of_block(start: Array) -> Sum:
+            return function(self._take(start, block), *arguments)
+
+        def add(sums: Sum, start: Array) -> tuple[Sum, None]:
+            return added([sums, of_block(start)]), None
+
+        starts = np.arange(0, self.rows, block, dtype=np.int32)
+        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_block, starts[0]))
+        return jax.lax.scan(add, zeros, starts)[0]
+
+    def map[Sum](self, function: Callable[..., Sum], *arguments: Any) -> Sum:
+        return function(self.source, *arguments)

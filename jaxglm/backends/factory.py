@@ -6,11 +6,12 @@ from jaxglm.backends.cpu.threads import CPUBackend
 from jaxglm.backends.placement import Placement
 from jaxglm.backends.protocol import ResidentBackend
 from jaxglm.design.rows import Rows
+from jaxglm.families import Likelihood
 
 
 def resident_backend(
-    plan: Plan, rows: Rows, placement: Placement, predictors: int
+    plan: Plan, rows: Rows, placement: Placement, family: Likelihood
 ) -> ResidentBackend:
     if plan.backend == "accelerator":
-        return AcceleratorBackend(rows, placement.accelerated, plan, predictors)
+        return AcceleratorBackend(rows, placement.accelerated, plan, family)
     return CPUBackend(rows, placement)

@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxglm._plan import Plan
-from jaxglm.backends.device import DeviceBackend
-from jaxglm.backends.protocol import Backend
+from jaxglm.backends.device import DeviceBackend, RecomputingBackend, SingleBlockBackend
+from jaxglm.backends.protocol import Backend, ResidentBackend
 from jaxglm.design.batched import Batched, batches, with_batches
 from jaxglm.design.rows import Rows
+from jaxglm.families import Likelihood
 from jaxglm.runtime.arrays import Node
+from jaxglm.runtime.devices import tuned_for_cpu
 
 
 def mesh_of(tree: Any) -> AbstractMesh | None:
@@ -50,10 +52,10 @@ def dividing_axes(mesh: AbstractMesh, count: int) -> tuple[str, ...]:
 class MeshBackend(Node):
     """Each device sweeps its own rows, and only the sums are exchanged."""
 
-    _static = ("rows", "sharding", "plan", "predictors")
+    _static = ("rows", "sharding", "plan")
 
-    def __init__(self, rows: Rows, plan: Plan, predictors: int, mesh: AbstractMesh) -> None:
-        self.plan, self.predictors = plan, predictors
+    def __init__(self, rows: Rows, plan: Plan, family: Likelihood, mesh: AbstractMesh) -> None:
+        self.plan, self.family = plan, family
         axes = dividing_axes(mesh, len(rows.y))
         self.rows = len(rows.y) // math.prod(mesh.shape[name] for name in axes)
         self.sharding = NamedSharding(mesh, PartitionSpec(axes))
@@ -63,7 +65,7 @@ class MeshBackend(Node):
         self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
     ) -> Sum:
         def own_part(rows: Rows, arguments: Any) -> Sum:
-            backend = DeviceBackend(rows, self.plan, self.predictors)
+            backend = DeviceBackend(rows, self.plan, self.family)
             sums = backend.sum(function, *arguments, every=every, light=light)
             return jax.lax.psum(sums, split[0] or ())
 
@@ -77,11 +79,19 @@ class MeshBackend(Node):
         )(self.source, arguments)
 
 
-def device_backend(rows: Rows, plan: Plan, predictors: int) -> Backend:
+def device_backend(rows: Rows, plan: Plan, family: Likelihood) -> Backend:
     mesh = None if rows.is_sparse else mesh_of(rows.designs)
     if mesh is None:
-        return DeviceBackend(rows, plan, predictors)
-    return MeshBackend(rows, plan, predictors, mesh)
+        return DeviceBackend(rows, plan, family)
+    return MeshBackend(rows, plan, family, mesh)
+
+
+def differentiable_backend(rows: Rows, plan: Plan, family: Likelihood) -> ResidentBackend:
+    """Only an accelerator takes blocks. A CPU's are so many that reverse mode would crawl."""
+    if tuned_for_cpu() or mesh_of(rows.designs) is not None:
+        return SingleBlockBackend(rows)
+    blocked = RecomputingBackend(rows, plan, family)
+    return blocked if blocked.blocks[0] < blocked.rows else SingleBlockBackend(rows)
 
 
 def over_members[Result](function: Callable[[Any], Result], tree: Any, mesh: Any) -> Result:

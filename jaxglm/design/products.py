@@ -13,6 +13,8 @@ from jaxglm.runtime.promotion import custom_jvp, custom_vmap
 
 _MOST_PAIRS = 1024
 _STRIP = 128
+_MOST_WEIGHTED = 2**25
+"""The numbers in those weighted copies of a shared X that a batch holds at one time."""
 
 
 def weighted_product(a: Array, weight: Array, b: Array | None = None) -> Array:
@@ -61,6 +63,8 @@ def _batched(size: int, batched: Any, weight: Array, matrices: tuple[Array, ...]
         position[first, second] = position[second, first] = np.arange(first.size)
         pairs = jnp.concatenate([a[:, j, None] * a[:, j:] for j in range(width)], axis=1)
         return (weight @ pairs)[:, position], True
+    if not any(batched[1]) and (most := max(1, _MOST_WEIGHTED // a.size)) < size:
+        return jax.lax.map(lambda own: _plain(own, matrices), weight, batch_size=most), True
     axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
     return jax.vmap(_plain, axes)(weight, matrices), True
 

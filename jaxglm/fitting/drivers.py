@@ -12,9 +12,8 @@ from jaxglm._status import Cause
 from jaxglm.backends.accelerator import AcceleratorBackend
 from jaxglm.backends.cpu.repeats import without_repeats
 from jaxglm.backends.cpu.threads import WindowBackend
-from jaxglm.backends.device import SingleBlockBackend
 from jaxglm.backends.factory import resident_backend
-from jaxglm.backends.mesh import without_sharding_types
+from jaxglm.backends.mesh import differentiable_backend, without_sharding_types
 from jaxglm.backends.placement import Placement, compiled
 from jaxglm.backends.protocol import Backend
 from jaxglm.fitting.arguments import BY_ROW, Inputs, PenaltySums, problem_of, rows_of
@@ -70,8 +69,7 @@ def _by_plan(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:
         padding = Padding.of(rows, problem.model.layout, placement)
         fit, cause = fit_from_host(padding.backend, padding.problem(problem))
         return padding.trimmed_fit(fit), cause
-    predictors = len(inputs.family.parts)
-    return fit_from_host(resident_backend(plan, rows, placement, predictors), problem)
+    return fit_from_host(resident_backend(plan, rows, placement, inputs.family), problem)
 
 
 def _fit_device_arrays(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:
@@ -81,9 +79,9 @@ def _fit_device_arrays(inputs: Inputs, placement: Placement) -> tuple[Fit, Array
         with host.scope():
             return _by_plan(jax.device_get(inputs), host)
     rows = placement.put(rows_of(inputs, placement))
-    backend = AcceleratorBackend(rows, placement, inputs.plan, len(inputs.family.parts))
+    backend = AcceleratorBackend(rows, placement, inputs.plan, inputs.family)
     small = {name: getattr(inputs, name) for name in Inputs._fields if name not in BY_ROW}
-    inputs = inputs._replace(**jax.device_get(small), clusters=jax.device_get(inputs.clusters))
+    inputs = inputs._replace(**jax.device_get(small))
     of_all = None if inputs.penalty is None else backend.sum(PenaltySums.of, light=True)
     with host.scope():
         return fit_from_host(backend, problem_of(inputs, backend.few_rows(), host, of_all))
@@ -106,6 +104,7 @@ def fit_on_device(inputs: Inputs, dtype: np.dtype) -> tuple[Fit, Array]:
         placement = Placement.tracing(dtype)
         rows = rows_of(inputs, placement)
         problem = problem_of(inputs, rows, placement)
-        return assemble(SingleBlockBackend(rows), solve_traced((rows, problem)), problem)
+        backend = differentiable_backend(rows, inputs.plan, inputs.family)
+        return assemble(backend, solve_traced((rows, problem)), problem)
 
     return without_sharding_types(fit_traced, inputs)

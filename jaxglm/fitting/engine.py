@@ -6,8 +6,7 @@ import jax
 import numpy as np
 
 from jaxglm._status import Status
-from jaxglm.backends.device import SingleBlockBackend
-from jaxglm.backends.mesh import device_backend
+from jaxglm.backends.mesh import device_backend, differentiable_backend
 from jaxglm.backends.protocol import Backend
 from jaxglm.design.rows import Rows
 from jaxglm.fitting.algorithms.cholesky_qr import has_axes
@@ -105,45 +104,50 @@ def _totals(
     return totals
 
 
-def _score(inputs: tuple[Rows, Problem], params: Array, diagnostics: Diagnostics) -> Array:
+def _unpacked(inputs: tuple[Rows, Problem]) -> tuple[Backend, Problem]:
     rows, problem = inputs
+    return differentiable_backend(rows, problem.plan, problem.model.family), problem
+
+
+def _score(inputs: tuple[Rows, Problem], params: Array, diagnostics: Diagnostics) -> Array:
+    backend, problem = _unpacked(inputs)
     point = point_of(problem, params, diagnostics)
     if problem.choices.firth:
-        return firth_sums(SingleBlockBackend(rows), problem, point, diagnostics.aliased).score
-    sums = score_sum(rows, problem.model, point)
+        return firth_sums(backend, problem, point, diagnostics.aliased).score
+    sums = backend.sum(score_sum, problem.model, point)
     return penalised_score(sums, problem.with_signs_of(params), params)
 
 
 def _measure(
     inputs: tuple[Rows, Problem], params: Array, diagnostics: Diagnostics
 ) -> tuple[Any, Totals]:
-    rows, problem = inputs
+    backend, problem = _unpacked(inputs)
     point = point_of(problem, params, diagnostics)
-    totals, choices = _totals(SingleBlockBackend(rows), problem, point), problem.choices
+    totals, choices = _totals(backend, problem, point), problem.choices
     if problem.plan.hessian == "matrix-free":
         return None, totals
     reported: Hessian
     if choices.expected or reports_on_edge(problem):
-        backend = SingleBlockBackend(rows)
         reported = reported_information(backend, problem, point, diagnostics.on_edge)
     else:
-        reported = penalised(observed_sums(rows, problem.model, point), problem, point).information
+        sums = backend.sum(observed_sums, problem.model, point)
+        reported = penalised(sums, problem, point).information
     return reported if diagnostics.axes is None else along(diagnostics.axes, reported), totals
 
 
 def _preconditioner(inputs: tuple[Rows, Problem], optimum: Optimum) -> Any:
-    rows, problem = jax.lax.stop_gradient(inputs)
+    backend, problem = _unpacked(jax.lax.stop_gradient(inputs))
     optimum = jax.lax.stop_gradient(optimum)
     works: Any = point_of(problem, optimum.params, optimum.diagnostics).differentiable
     if problem.plan.hessian == "matrix-free":
-        return diagonal_inverse(SingleBlockBackend(rows), problem, optimum.params) * works
+        return diagonal_inverse(backend, problem, optimum.params) * works
     return last_inverse(optimum) * works
 
 
 @jit
 def _solve_in_program(inputs: tuple[Rows, Problem]) -> Optimum:
     rows, problem = inputs
-    return solve(device_backend(rows, problem.plan, len(problem.model.layout.parts)), problem)
+    return solve(device_backend(rows, problem.plan, problem.model.family), problem)
 
 
 solve_traced = differentiable(_solve_in_program, _score, _measure, _preconditioner)

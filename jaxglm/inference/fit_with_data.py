@@ -34,9 +34,7 @@ class FitWithData:
         with self.placement.scope():
             self.rows = rows_of(self._inputs, self.placement)
         self.fit = fit
-        self.backend = resident_backend(
-            self._inputs.plan, self.rows, self.placement, len(fit.family.parts)
-        )
+        self.backend = resident_backend(self._inputs.plan, self.rows, self.placement, fit.family)
 
     @functools.cached_property
     def problem(self) -> Problem:

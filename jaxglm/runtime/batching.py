@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from jaxglm.runtime.arrays import Array
 from jaxglm.runtime.devices import tuned_for_cpu
@@ -17,6 +18,8 @@ from jaxglm.runtime.promotion import custom_vmap
 
 _CPU_LANES = 64
 _GPU_GROUP = 1024
+_GPU_NUMBERS = 2**24
+"""In the largest array of the members that run side by side. That keeps an accelerator busy."""
 
 
 def gathering_cond[State](
@@ -34,7 +37,10 @@ def gathering_cond[State](
         needed = jnp.broadcast_to(needed, size)
         everyone = _for_everyone(otherwise, batched[2], size)
         # On a CPU nothing is gained by running members side by side; a GPU would sit idle.
-        group = 1 if tuned_for_cpu() else min(size, _GPU_GROUP)
+        group = 1
+        if not tuned_for_cpu():
+            traced = jax.make_jaxpr(function)(*_take(arguments, batched[1], 0))
+            group = min(size, _GPU_GROUP, max(1, _GPU_NUMBERS // _largest_array(traced.jaxpr)))
         members = jnp.nonzero(needed, size=size + group, fill_value=jnp.argmax(needed))[0]
 
         def run_group(index: Array, results: State) -> State:
@@ -103,6 +109,18 @@ def refilling_loop[State](
         return jax.lax.while_loop(lambda carry: carry[0], run_and_refill, carry)[-1], all_batched
 
     return loop((running_constants, body_constants), state)
+
+
+def _largest_array(jaxpr: Jaxpr) -> int:
+    """Return the size of the largest array that a traced function computes."""
+    largest, seen, waiting = 1, {jaxpr}, [jaxpr]
+    while waiting:
+        for equation in waiting.pop().eqns:
+            largest = max([largest, *(getattr(v.aval, "size", 0) for v in equation.outvars)])
+            inner = set(jaxprs_in_params(equation.params)) - seen
+            seen |= inner
+            waiting += inner
+    return largest
 
 
 def _without_closure(function: Callable[[Any], Any], example: Any) -> tuple[Any, list[Array]]:

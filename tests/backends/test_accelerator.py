@@ -130,6 +130,18 @@ def test_a_ridge_sees_all_rows(x64, small_blocks):
     assert_matches(fit, irls("logit", X, y, weights, penalty=900 * np.eye(4)))
 
 
+def test_clusters_are_summed_where_the_rows_are(x64, monkeypatch):
+    X, y = simulate("logit")
+    ways = np.arange(60) % 7, np.arange(60) // 6 * 1.5
+    expected = jg.fit(X, y, "binomial", cluster=ways)
+    *given, ways = on_device(X, y, ways)
+    monkeypatch.delattr(backend.AcceleratorBackend, "designs")  # it would copy X to the host
+    with pinned():
+        fit = jg.fit(*given, "binomial", cluster=ways)
+    assert fit.clusters == 7
+    assert_same(fit.se, expected.se)
+
+
 def test_an_error_names_the_row(x64):
     X, y = simulate("logit")
     X[17, 2] = np.nan
@@ -199,7 +211,9 @@ def test_a_memory_map_beside_device_arrays_is_read_in_chunks(x64, tmp_path, monk
 def test_blocks_allow_for_a_large_factor_that_is_not_eliminated():
     shape = block_sizes.Shape(10**6, 5010, 11, True, 5000)
     dense, arrow = (
-        block_sizes.accelerator_block_rows(shape, Plan("lax", "device", hessian, "newton"), 1)
+        block_sizes.accelerator_block_rows(
+            shape, Plan("lax", "device", hessian, "newton"), jg.Poisson()
+        )
         for hessian in ("dense", "block arrow")
     )
     assert dense * shape.width <= 2**26

@@ -18,7 +18,7 @@ X, Y = simulate("logit", n=5000)
 def tuned_for_gpu(monkeypatch):
     """Programs are cached by shape and not by this, so each test that uses it has odd shapes."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(block_sizes, "_ACCELERATOR_BLOCK", 2**16)
+    monkeypatch.setattr(block_sizes, "_TRACED_NUMBERS", 3 * 2**16)
 
 
 def test_lowers_for_cuda_without_host_callbacks(tuned_for_gpu):
@@ -67,6 +67,23 @@ def test_a_gpus_scatters_add_to_copies(tuned_for_gpu, x64):
     sums, gram = jax.jit(products)(first, second, weights)
     assert_same(sums, weights @ a)
     assert_same(gram, a.T * weights[0] @ b)
+
+
+def test_derivatives_and_clusters_across_blocks(tuned_for_gpu, x64):
+    X, y = simulate("logit", n=9001)
+    rng = np.random.default_rng(0)
+    weights, direction = rng.uniform(0.5, 2, 9001), rng.normal(size=X.shape)
+    # One cluster fills more than a block, and most others have a single row.
+    clusters = rng.permutation(np.maximum(np.arange(9001) // 1.2, 4000)).astype(int)
+
+    def result(X):
+        fit = jg.fit(X, y, "binomial", weights=weights, cluster=clusters, tol=1e-10)
+        return fit.coef.sum() + 100 * fit.se.sum()
+
+    value, gradient = jax.jit(jax.value_and_grad(result))(X)
+    assert_same(value, result(X))
+    change = result(X + 1e-5 * direction) - result(X - 1e-5 * direction)
+    assert_same(np.sum(gradient * direction), change / 2e-5, 1e-5)
 
 
 def test_inference_lowers_for_cuda_and_tpu(tuned_for_gpu):

@@ -70,7 +70,7 @@ class WorkingSet:
         what = f"The matrices for {self.positions.size:,} coefficients"
         require_memory(240 * self.positions.size**2, what, "Raise the strength or `l1_ratio`.")
         self.model = model
-        self.backend = resident_backend(self.whole.plan, rows, self._placement, len(layout.parts))
+        self.backend = resident_backend(self.whole.plan, rows, self._placement, model.family)
 
     def problem(self, strength: float) -> Problem:
         """Return the narrower problem, with the penalty multiplied by `strength`."""

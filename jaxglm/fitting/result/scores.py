@@ -4,6 +4,7 @@ The meat is the sum, over clusters, of the outer product of each cluster's score
 1986). The scores of a sparse design stay sparse on the host, and SciPy multiplies them.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 lazy from scipy import sparse
 
+from jaxglm.backends.accelerator import AcceleratorBackend
+from jaxglm.backends.device import RecomputingBackend, SingleBlockBackend
+from jaxglm.backends.mesh import differentiable_backend
 from jaxglm.backends.protocol import ResidentBackend
 from jaxglm.design import Design
 from jaxglm.design.rows import Rows
@@ -71,14 +75,22 @@ def outer_products(scores: Slopes, repeats: Array) -> Curvatures:
 
 def resident_meats(backend: ResidentBackend, problem: Problem, point: Point) -> list[Meat]:
     """Compute a meat for each way of clustering, and with two ways a third for their pairs."""
-    if not (ways := list(map(from_zero, problem.clusters))):
+    if not problem.clusters:
         return []
+    if isinstance(backend, SingleBlockBackend | RecomputingBackend):
+        return _traced_meats(backend.source, problem, point)
+    if isinstance(backend, AcceleratorBackend) and namespace(backend.source) is jnp:
+        return backend.at_once(_traced_meats, problem, point)
     slopes, active = backend.map(_slopes, problem.model, point)
-    ways += [crossed(*ways)] if ways[1:] else []
-    return [_resident_meat(backend, problem, point, slopes, active, codes) for codes in ways]
+    return [_host_meat(backend, problem, point, slopes, active, codes) for codes in _ways(problem)]
 
 
-def _resident_meat(
+def _ways(problem: Problem) -> list[Array]:
+    ways = list(map(from_zero, problem.clusters))
+    return [*ways, crossed(*ways)] if ways[1:] else ways
+
+
+def _host_meat(
     backend: ResidentBackend,
     problem: Problem,
     point: Point,
@@ -86,22 +98,61 @@ def _resident_meat(
     active: Array,
     codes: Array,
 ) -> Meat:
-    xp, designs = namespace(point), problem.model.layout.per_predictor(backend.designs)
-    length = {"length": len(codes)} if xp is jnp else {}
-    sizes = xp.bincount(codes, active.astype(slopes.dtype), **length)
-    count = xp.sum(sizes > 0, dtype=slopes.dtype)
+    designs = problem.model.layout.per_predictor(backend.designs)
+    sizes = np.bincount(codes, active.astype(slopes.dtype))
+    count = np.sum(sizes > 0, dtype=slopes.dtype)
 
     def meat(slopes: Array, codes: Array) -> Any:
         sums = _summed(problem, designs, slopes, codes, len(sizes))
         return _meat(sums, designs, problem, point)
 
-    if xp is jnp or problem.plan.sparse or np.sum(sizes == 1) <= _MOSTLY_SINGLE * len(codes):
+    if problem.plan.sparse or np.sum(sizes == 1) <= _MOSTLY_SINGLE * len(codes):
         return Meat(meat(slopes, codes), count)
     # Take every row as a cluster of its own, and correct for the few rows that share one.
     shared = sizes[codes] > 1
     slopes = slopes * shared[:, None]
     correction = meat(slopes, np.cumsum(sizes > 1)[codes]) - meat(slopes, np.cumsum(shared))
     return Meat(backend.sum(_meat_of_rows, problem.model, point) + correction, count)
+
+
+def _traced_meats(rows: Rows, problem: Problem, point: Point) -> list[Meat]:
+    """Inside a program the number of clusters is not known, so there is room for one per row."""
+    backend = differentiable_backend(rows, problem.plan, problem.model.family)
+
+    def of_way(codes: Array) -> Meat:
+        count = jnp.sum(jnp.zeros(len(codes), bool).at[codes].max(rows.active), dtype=rows.y.dtype)
+        if isinstance(backend, RecomputingBackend) and not rows.is_sparse:
+            return Meat(_meat_in_blocks(rows, problem, point, codes, backend.blocks[0]), count)
+        sums = _block_scores(rows, problem.model, point, codes)
+        return Meat(_meat(sums, rows.designs, problem, point), count)
+
+    return list(map(of_way, _ways(problem)))
+
+
+def _meat_in_blocks(rows: Rows, problem: Problem, point: Point, codes: Array, size: int) -> Array:
+    """Take the rows in the order of their clusters, so that a block leaves only one unfinished."""
+    order, count = jnp.argsort(codes), len(codes)
+    is_last = jnp.append(jnp.diff(codes[order]) != 0, True)
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def add(carry: tuple[Array, Array], start: Array) -> tuple[tuple[Array, Array], None]:
+        meat, unfinished = carry
+        at = start + jnp.arange(size)
+        chosen, present = order.at[at].get(mode="clip"), at < count
+        ends = is_last.at[at].get(mode="fill", fill_value=False)
+        block = jax.tree.map(lambda array: array[chosen], rows)._replace(present=present)
+        sums = _block_scores(block, problem.model, point, jnp.cumsum(ends) - ends)
+        sums, finished = sums.at[0].add(unfinished), jnp.sum(ends)
+        meat += _meat(sums * (jnp.arange(size) < finished)[:, None], rows.designs, problem, point)
+        return (meat, sums.at[finished].get(mode="fill", fill_value=0)), None
+
+    zeros = jnp.zeros_like(point.params)
+    return jax.lax.scan(add, (jnp.diag(zeros), zeros), np.arange(0, count, size))[0][0]
+
+
+def _block_scores(rows: Rows, model: RowModel, point: Point, codes: Array) -> Array:
+    slopes = _slopes(rows, model, point)[0]
+    return cluster_scores(model.layout.per_predictor(rows.designs), slopes, codes)
 
 
 def streamed_meats(backend: StreamBackend, problem: Problem, point: Point) -> list[Meat]:
@@ -145,7 +196,7 @@ def _summed(
     problem: Problem, designs: Sequence[Design], slopes: Array, codes: Array, count: int
 ) -> Any:
     """Return `cluster_scores`, or for a sparse design the same as a sparse matrix."""
-    if not problem.plan.sparse or namespace(slopes) is jnp:
+    if not problem.plan.sparse:
         return cluster_scores(designs, slopes, codes)
     members = np.ones(codes.size), codes, np.arange(codes.size + 1)
     return sparse.csc_array(members, (count, codes.size)).tocsr() @ gradients(designs, slopes)
