@@ -1,7 +1,10 @@
-"""`Plan`: how a fit is carried out. `fitting/plan.py` chooses it."""
+"""`Plan`: how a fit is carried out. `fitting/plan.py` chooses it, by the `PlanSizes`."""
 
+import contextlib
+import contextvars
 import dataclasses
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 import jax
 
@@ -39,3 +42,36 @@ class Plan:
     def may_subsample(self) -> bool:
         """A sample of a sparse design lacks its rare levels, for which only deflation allows."""
         return not (self.sparse and (self.driver == "python" or self.hessian == "block arrow"))
+
+
+class PlanSizes(NamedTuple):
+    """The sizes beyond which data are stored or summed in another way, with the same results."""
+
+    written_out: int = 2**21
+    """A formula's design with no more values is dense, to share its compiled programs."""
+    large_factor: int = 1000
+    """With this many levels a square matrix costs more than the rows do, so they are eliminated."""
+    accelerator_block: int = 2**26
+    """In values of X. It bounds the working memory."""
+    traced_block: int = 10**8
+    """The numbers that a block may need inside one program there: 0.8 GB in float64."""
+    mapped_block: int = 2**22
+    """The values of a memory map that are read at a time."""
+    parquet_rows: int = 2**18
+    """The most rows that are read from files at a time."""
+    stream_sample: int = 2**23
+    """The values of a stream that are kept in memory for the start."""
+
+
+_SIZES = contextvars.ContextVar("sizes", default=PlanSizes())  # noqa: B039  # it is immutable
+plan_sizes = _SIZES.get
+
+
+@contextlib.contextmanager
+def planning(**sizes: int) -> Iterator[None]:
+    """Plan by other `PlanSizes`, so that a test can ask for the plan of large data with small."""
+    token = _SIZES.set(plan_sizes()._replace(**sizes))
+    try:
+        yield
+    finally:
+        _SIZES.reset(token)

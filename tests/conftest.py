@@ -1,8 +1,11 @@
+import contextlib
 import os
 
 import jax
 import pytest
 from support import ROUTES
+
+from jaxglm._plan import planning
 
 # Nearly all of the tests' time goes to compiling programs that then run for a millisecond.
 jax.config.update("jax_disable_most_optimizations", True)
@@ -15,6 +18,13 @@ os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def plan_by():
+    """`plan_by(large_factor=10)` holds those `PlanSizes` for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(planning(**sizes))
 
 
 @pytest.fixture(params=ROUTES, ids=lambda route: route.__name__.removeprefix("fit_"))

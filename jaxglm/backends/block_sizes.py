@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxglm._plan import Plan
+from jaxglm._plan import Plan, plan_sizes
 from jaxglm.backends.placement import CORES
 from jaxglm.design import MARGIN, Design, is_shareable
 from jaxglm.design.rows import Rows
@@ -15,8 +15,6 @@ from jaxglm.families import Likelihood
 
 # In elements of X. A CPU block stays in cache, and is too small for XLA to split it.
 _CPU_BLOCK = 2**14
-_ACCELERATOR_BLOCK = 2**26
-_TRACED_NUMBERS = 10**8  # 0.8 GB in float64
 _SMALL = 2**19
 _LARGEST_CHUNK = 2**25
 _CONVERTED_CHUNK = 2**19
@@ -92,14 +90,15 @@ def _row_size(shape: Shape, plan: Plan, family: Likelihood) -> int:
 def accelerator_block_rows(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """As many as memory allows. Fewer rows take one of a few sizes, and so share programs."""
     per_row = _row_size(shape, plan, family)
-    most = max(_power_below(_ACCELERATOR_BLOCK / per_row, 2), _LEAST_ACCELERATOR_BLOCK)
+    most = max(_power_below(plan_sizes().accelerator_block / per_row, 2), _LEAST_ACCELERATOR_BLOCK)
     enough = 4 * _power_below(shape.rows, 4)
     return min(most, max(enough, _LEAST_ACCELERATOR_BLOCK))
 
 
 def traced_block_count(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """For a program on an accelerator. It reserves three copies of a block for the fallback."""
-    most = max(_TRACED_NUMBERS // (3 * _row_size(shape, plan, family)), _LEAST_ACCELERATOR_BLOCK)
+    per_row = 3 * _row_size(shape, plan, family)
+    most = max(plan_sizes().traced_block // per_row, _LEAST_ACCELERATOR_BLOCK)
     return -(-shape.rows // most)
 
 

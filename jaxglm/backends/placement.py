@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import contextvars
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -141,7 +142,7 @@ class Placement(NamedTuple):
 
         waiting: collections.deque[Future[Result]] = collections.deque()
         for item in items:
-            waiting.append(_POOL.submit(scoped, item))
+            waiting.append(_POOL.submit(contextvars.copy_context().run, scoped, item))
             if len(waiting) > 4 * CORES:
                 yield waiting.popleft().result()
         while waiting:

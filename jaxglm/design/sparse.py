@@ -14,11 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 lazy from scipy import sparse
 
+from jaxglm._plan import plan_sizes
 from jaxglm.runtime.arrays import Array, Node, namespace
 from jaxglm.runtime.devices import tuned_for_cpu
 
-_LARGE_FACTOR = 1000
-"""With this many levels, a square matrix costs more than the rows do."""
 _COPIED_SUMS = 2**16
 """On a GPU, copies of a scatter's sums may have this many entries in all."""
 
@@ -48,7 +47,7 @@ Fold = Callable[[Array, Entries], Array]
 
 def is_large(levels: int) -> bool:
     """Tell whether a factor is worth eliminating."""
-    return levels >= _LARGE_FACTOR
+    return levels >= plan_sizes().large_factor
 
 
 def _gather(array: Array, index: Array) -> Array:

@@ -19,6 +19,7 @@ from formulaic.transforms.contrasts import TreatmentContrasts
 from scipy import sparse
 
 from jaxglm import design
+from jaxglm._plan import plan_sizes
 from jaxglm.formula.frames.table import Floats
 from jaxglm.formula.parser import Term
 from jaxglm.formula.variable import CodedValues, Variable
@@ -26,7 +27,6 @@ from jaxglm.runtime.memory import require_memory
 
 _BLOCK_VALUES = 2**18  # a block of the design stays in cache while its columns are written
 _LEAST_BLOCK_ROWS = 256  # with fewer, Python's loop would cost more than the writing
-_MOST_WRITTEN_OUT = 2**21  # values; a smaller design is always dense, to share compiled programs
 _CODES_PAY_AT = 3  # columns per stored value, from which a product is faster as codes
 _NAME_BYTES = 2000  # what a fit holds for each coefficient, whatever the rows
 
@@ -178,7 +178,7 @@ def _stored(product: Product) -> int:
 def _is_worth_coding(products: Sequence[Product], rows: int) -> bool:
     """Tell whether a design is large, and would be at most half the size as codes."""
     width = sum(map(width_of, products))
-    return rows * width > _MOST_WRITTEN_OUT and 2 * sum(map(_stored, products)) <= width
+    return rows * width > plan_sizes().written_out and 2 * sum(map(_stored, products)) <= width
 
 
 def _codes(product: Product, coded: Mapping[str, CodedValues]) -> design.Coded | design.Contrasted:

@@ -15,9 +15,9 @@ from jaxglm.backends import block_sizes
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def small_blocks(plan_by):
     """Blocks of 4,096 rows, so that a few thousand rows behave like a few million."""
-    monkeypatch.setattr(block_sizes, "_ACCELERATOR_BLOCK", 2**16)
+    plan_by(accelerator_block=2**16)
 
 
 @pytest.fixture

@@ -8,17 +8,16 @@ import pytest
 from support import assert_matches, assert_same, irls, simulate
 
 import jaxglm as jg
-from jaxglm.backends import block_sizes
 from jaxglm.design import Coded
 
 X, Y = simulate("logit", n=5000)
 
 
 @pytest.fixture
-def tuned_for_gpu(monkeypatch):
+def tuned_for_gpu(monkeypatch, plan_by):
     """Programs are cached by shape and not by this, so each test that uses it has odd shapes."""
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    monkeypatch.setattr(block_sizes, "_TRACED_NUMBERS", 3 * 2**16)
+    plan_by(traced_block=3 * 2**16)
 
 
 def test_lowers_for_cuda_without_host_callbacks(tuned_for_gpu):

@@ -11,7 +11,6 @@ from support import assert_matches, assert_same, irls, simulate
 
 import jaxglm as jg
 from jaxglm.fitting.options import Options
-from jaxglm.fitting.streaming import passes as passes_module
 from jaxglm.fitting.streaming import sources
 
 
@@ -20,8 +19,8 @@ def blocks_of(size, **arrays):
     return [{name: array[at : at + size] for name, array in arrays.items()} for at in starts]
 
 
-def test_tall_blocks_in_any_order_give_the_exact_fit_in_few_passes(monkeypatch):
-    monkeypatch.setattr(passes_module, "_SAMPLE_VALUES", 20_000)
+def test_tall_blocks_in_any_order_give_the_exact_fit_in_few_passes(plan_by):
+    plan_by(stream_sample=20_000)
     X, y = simulate("poisson", 60_001)
     order = np.argsort(y)  # so that no block is typical
     X, y = X[order], y[order]
@@ -39,8 +38,8 @@ def test_tall_blocks_in_any_order_give_the_exact_fit_in_few_passes(monkeypatch):
     assert len(passes) <= 10
 
 
-def test_options_come_with_the_blocks_and_a_penalty_sees_all_rows(monkeypatch):
-    monkeypatch.setattr(passes_module, "_SAMPLE_VALUES", 4)
+def test_options_come_with_the_blocks_and_a_penalty_sees_all_rows(plan_by):
+    plan_by(stream_sample=4)
     X, y = simulate("poisson", 2000)
     X[-1, 0] = 0.5  # so the first column is no intercept, though it is in all blocks but one
     weights = np.random.default_rng(1).integers(0, 3, 2000).astype(float)
@@ -71,8 +70,8 @@ def test_classes_come_from_all_blocks():
 
 
 @pytest.mark.parametrize("mode", ["r", "c"])
-def test_a_memory_map_is_read_in_blocks(tmp_path, monkeypatch, mode):
-    monkeypatch.setattr(sources, "BLOCK_VALUES", 1000)
+def test_a_memory_map_is_read_in_blocks(tmp_path, plan_by, mode):
+    plan_by(mapped_block=1000)
     X, y = simulate("poisson", 1001)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mode)

@@ -7,9 +7,8 @@ from scipy.special import expit
 from support import assert_same, quietly
 
 import jaxglm as jg
+from jaxglm._plan import planning
 from jaxglm.design import Columns
-from jaxglm.design import sparse as storage
-from jaxglm.formula import model_matrix
 from jaxglm.linalg.low_rank import LowRank
 
 N = 400
@@ -21,14 +20,12 @@ NEW = DATA.assign(x=DATA.x.mask(DATA.index == 2))[:5]
 
 
 @pytest.fixture
-def both(monkeypatch):
+def both():
     """`both(call)` gives its result with the largest factor eliminated, and written out."""
 
     def results(call):
         with quietly():
-            with monkeypatch.context() as patch:
-                patch.setattr(model_matrix, "_MOST_WRITTEN_OUT", 0)
-                patch.setattr(storage, "_LARGE_FACTOR", 10)
+            with planning(written_out=0, large_factor=10):
                 found = call()
             return found, call()
 

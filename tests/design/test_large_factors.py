@@ -8,7 +8,6 @@ from support import assert_matches, assert_same, irls
 
 import jaxglm as jg
 from jaxglm.design import Coded, Columns, Compressed
-from jaxglm.design import sparse as storage
 
 
 def indicators(codes, values=1.0):
@@ -45,8 +44,8 @@ def test_other_matrices_stay_compressed():
     assert kinds(nearly) == [(Compressed, 1199)]
 
 
-def test_the_factor_is_eliminated_with_the_same_numbers(monkeypatch):
-    monkeypatch.setattr(storage, "_LARGE_FACTOR", 10)
+def test_the_factor_is_eliminated_with_the_same_numbers(plan_by):
+    plan_by(large_factor=10)
     X, y = panel(12, 5)
     model = jg.Model.from_arrays(X, y, "poisson", intercept=True)
     assert model.plan.hessian == "block arrow"

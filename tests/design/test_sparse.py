@@ -8,11 +8,9 @@ from scipy import sparse, special
 from support import assert_matches, assert_same, irls, quietly
 
 import jaxglm as jg
-from jaxglm.backends.cpu import repeats
+from jaxglm._plan import planning
 from jaxglm.backends.cpu.threads import CPUBackend
 from jaxglm.design import Columns
-from jaxglm.design import sparse as storage
-from jaxglm.formula import model_matrix
 
 N = 600
 RNG = np.random.default_rng(0)
@@ -31,14 +29,13 @@ FORMULA = "y ~ z + g + h + h:x"
 
 
 @pytest.fixture(params=["codes", "eliminated"])
-def coded(request, monkeypatch):
+def coded(request):
     """`coded(call)` gives its results with the factors as codes, and then written out."""
 
+    sizes = {"large_factor": 10} if request.param == "eliminated" else {}
+
     def both(call):
-        with monkeypatch.context() as patch, quietly():
-            patch.setattr(model_matrix, "_MOST_WRITTEN_OUT", 0)
-            if request.param == "eliminated":
-                patch.setattr(storage, "_LARGE_FACTOR", 10)
+        with planning(written_out=0, **sizes), quietly():
             found = call()
         with quietly():
             return found, call()
@@ -47,9 +44,8 @@ def coded(request, monkeypatch):
 
 
 @pytest.fixture
-def eliminating(monkeypatch):
-    monkeypatch.setattr(model_matrix, "_MOST_WRITTEN_OUT", 0)
-    monkeypatch.setattr(storage, "_LARGE_FACTOR", 10)
+def eliminating(plan_by):
+    plan_by(written_out=0, large_factor=10)
 
 
 def poisson(data=DATA, formula=FORMULA, **options):
@@ -82,12 +78,12 @@ def test_codes_give_the_numbers_of_dummy_columns(coded):
     assert_same(*(m.wald_test("g[T.b] = g[T.c], z = 0") for m in (found, expected)), 1e-6)
 
 
-def test_contrasts_need_no_dummy_columns(monkeypatch):
+def test_contrasts_need_no_dummy_columns(plan_by):
     data = DATA.assign(k=DATA.pair % 4)
     formula = "y ~ C(g, contr.sum) + k + C(h, contr.poly) + C(h, contr.poly):C(k):x"
     with quietly():
         expected = poisson(data, formula, cov="HC3")
-        monkeypatch.setattr(model_matrix, "_MOST_WRITTEN_OUT", 0)
+        plan_by(written_out=0)
         found = poisson(data, formula, cov="HC3")
     assert_same_model(found, expected)
     X, dense = found._sample.X, expected._sample.X
@@ -128,7 +124,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_hard_data_needs_no_dense_rows(coded, change, monkeypatch):
+def test_hard_data_needs_no_dense_rows(coded, change):
     data = DATA.assign(**CHANGES[change])
     found, expected = coded(lambda: poisson(data))
     assert expected.status == jg.Status.SEPARATED or expected.coef.isna().any()
@@ -171,8 +167,8 @@ def test_tall_designs_are_sampled_and_repeated_rows_counted(monkeypatch):
     tall, model = DATA.iloc[np.arange(450 * N) % N], poisson(DATA, "y ~ g + h + x")
     counted = poisson(tall, "y ~ g + h + x")
     assert max(seen) == (N, 1)
-    monkeypatch.setattr(repeats, "_FEWEST_ROWS", 2**30)
-    sampled = poisson(tall, "y ~ g + h + x")
+    distinct = tall.assign(x=tall.x + 1e-14 * np.arange(len(tall)))
+    sampled = poisson(distinct, "y ~ g + h + x")
     assert max(seen) == (len(tall), 4)
     for found in (counted, sampled):
         assert_same([found.coef, found.se * 450**0.5], [model.coef, model.se], 1e-6)
@@ -190,26 +186,26 @@ def test_fitted_means_on_an_edge_beside_a_large_factor(eliminating):
 
 
 @pytest.mark.parametrize("zeros", [DATA.g == "a", DATA.h == "v"])
-def test_errors_on_an_edge_do_not_depend_on_the_elimination(eliminating, zeros, monkeypatch):
+def test_errors_on_an_edge_do_not_depend_on_the_elimination(zeros):
     data = DATA.assign(y=DATA.y * ~zeros)
     with quietly():
-        found = jg.glm("y ~ x + g + h", data, jg.Poisson("identity"))
-        monkeypatch.undo()
+        with planning(written_out=0, large_factor=10):
+            found = jg.glm("y ~ x + g + h", data, jg.Poisson("identity"))
         expected = jg.glm("y ~ x + g + h", data, jg.Poisson("identity"))
     assert found.status == expected.status == jg.Status.BOUNDARY
     assert_same([found.coef, found.se], [expected.coef, expected.se], 1e-3, 1e-6)
 
 
 @pytest.mark.parametrize("change", ["", "the reference too", "nested and separated"])
-def test_refits_beside_a_large_factor(eliminating, change, monkeypatch):
+def test_refits_beside_a_large_factor(change):
     def analysis():
         with quietly():
             model = poisson(DATA.assign(**CHANGES.get(change, {})))
             limits = model.confint(method="profile", names=["h[w]:x"])
             return model.anova(1), model.anova(2), model.anova(2, test="score"), limits
 
-    found = analysis()
-    monkeypatch.undo()
+    with planning(written_out=0, large_factor=10):
+        found = analysis()
     for table, expected in zip(found, analysis(), strict=True):
         pd.testing.assert_frame_equal(table, expected, rtol=1e-5, atol=1e-6)
 

@@ -292,7 +292,7 @@ def test_hazard_intervals_are_closed_on_the_right():
         jg.hazard("t ~ 1", data, time="t", breaks=[2])
 
 
-def test_hazard_of_subjects_not_episodes(monkeypatch):
+def test_hazard_of_subjects_not_episodes(plan_by):
     rng = np.random.default_rng(2)
     data = pd.DataFrame({"x": X[:, 1], "t": rng.exponential(size=120), "d": rng.random(120) < 0.8})
     data = data.assign(w=rng.integers(1, 3, 120), site=rng.choice(list("abcdef"), 120))
@@ -318,7 +318,7 @@ def test_hazard_of_subjects_not_episodes(monkeypatch):
         m.bootstrap(method="parametric")
 
     by_level = fit("d ~ site", data)
-    monkeypatch.setattr("jaxglm.formula.model_matrix._MOST_WRITTEN_OUT", 0)  # as for a large design
+    plan_by(written_out=0)  # as for a large design
     assert list(by_level.predict({"site": ["b", None]}).isna()) == [False, True]
 
 

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxglm as jg
-from jaxglm.formula import model_matrix
 from jaxglm.formula.dataset import build
 from jaxglm.formula.frames.parquet import ParquetFiles
 from jaxglm.formula.streaming.scan import Scan
@@ -54,8 +53,8 @@ def test_a_boolean_spans_what_a_factor_spans(frame, terms, names, tmp_path):
     assert_array_equal(chunk.designs[0], X)
 
 
-def test_a_comparison_is_a_boolean_too(frame, monkeypatch):
-    monkeypatch.setattr(model_matrix, "_MOST_WRITTEN_OUT", 0)  # the factors are kept as codes
+def test_a_comparison_is_a_boolean_too(frame, plan_by):
+    plan_by(written_out=0)  # the factors are kept as codes
     X = build("y ~ 0 + I(x > 1):g", frame, {}, {}).designs[0].to_scipy().toarray()
     assert_array_equal(X, np.eye(6)[(frame.x > 1) + 2 * pd.factorize(frame.g, sort=True)[0]])
 

@@ -14,7 +14,6 @@ from pyarrow import parquet
 
 import jaxglm as jg
 from jaxglm.formula.dataset import build
-from jaxglm.formula.frames import parquet as parquet_module
 from jaxglm.formula.frames.parquet import ParquetFiles
 from jaxglm.formula.streaming.scan import Scan
 
@@ -27,8 +26,8 @@ FORMULA = (
 
 
 @pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    monkeypatch.setattr(parquet_module, "_BLOCK_ROWS", 100)
+def _small_blocks(plan_by):
+    plan_by(parquet_rows=100)
 
 
 def random_columns(rng):

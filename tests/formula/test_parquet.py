@@ -11,18 +11,16 @@ from pyarrow import parquet
 from support import assert_matches, assert_same, irls
 
 import jaxglm as jg
-from jaxglm.design import Columns, sparse
-from jaxglm.formula import model_matrix
+from jaxglm.design import Columns
 from jaxglm.formula.dataset import build
-from jaxglm.formula.frames import parquet as parquet_module
 from jaxglm.formula.frames.parquet import ParquetFiles
 from jaxglm.formula.streaming import statistics
 from jaxglm.formula.streaming.scan import Scan
 
 
 @pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
-    monkeypatch.setattr(parquet_module, "_BLOCK_ROWS", 150)
+def _small_blocks(plan_by):
+    plan_by(parquet_rows=150)
 
 
 @pytest.fixture(scope="module")
@@ -71,10 +69,9 @@ def test_the_model_is_that_of_all_rows(frame, folder):
 
 
 @pytest.mark.parametrize("as_codes", [False, True])
-def test_clusters_run_through_the_blocks(frame, tmp_path, monkeypatch, as_codes):
+def test_clusters_run_through_the_blocks(frame, tmp_path, plan_by, as_codes):
     if as_codes:
-        monkeypatch.setattr(model_matrix, "_MOST_WRITTEN_OUT", 0)
-        monkeypatch.setattr(sparse, "_LARGE_FACTOR", 10)
+        plan_by(written_out=0, large_factor=10)
     rng = np.random.default_rng(1)
     firm = pd.array(2**60 + rng.integers(0, 30, len(frame)))  # too large for floats
     firm[5] = None

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxglm as jg
 from jaxglm.formula.dataset import build
-from jaxglm.formula.frames import parquet
 from jaxglm.formula.frames.parquet import ParquetFiles
 from jaxglm.formula.frames.table import Grouping
 from jaxglm.formula.streaming.scan import Scan
@@ -43,9 +42,9 @@ def quoting(cell):
 
 
 @pytest.fixture
-def as_files(tmp_path, monkeypatch):
+def as_files(tmp_path, plan_by):
     """The slip is alone in its file and block, away from any other spelling."""
-    monkeypatch.setattr(parquet, "_BLOCK_ROWS", 2)
+    plan_by(parquet_rows=2)
 
     def write(frame):
         for k, part in enumerate([frame[:6], frame[6:97], frame[97:98]]):

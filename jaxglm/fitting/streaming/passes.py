@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxglm._plan import plan_sizes
 from jaxglm.backends.cpu.threads import CPUBackend
 from jaxglm.backends.placement import Placement
 from jaxglm.backends.protocol import added, scaled
@@ -25,8 +26,8 @@ from jaxglm.objectives.problem import RowModel
 from jaxglm.runtime.arrays import Array, is_traced
 from jaxglm.runtime.progress import progress
 
-_SAMPLE_VALUES, _LEAST_ROWS_PER_COLUMN = 2**23, 40
-"""The sample holds so many values, or more if it needs them to determine the coefficients."""
+_LEAST_ROWS_PER_COLUMN = 40
+"""The sample holds this many whatever its size, so that it determines the coefficients."""
 
 
 class _Read(NamedTuple):
@@ -175,7 +176,8 @@ class _Sampler:
         self._parts.append(self._kept((draws, rows)))
         self._size += len(self._parts[-1][0])
         per_row = sum(array.size for array in jax.tree.leaves((draws, rows))) / len(draws)
-        while self._size > max(_SAMPLE_VALUES / per_row, _LEAST_ROWS_PER_COLUMN * rows.stored):
+        most = max(plan_sizes().stream_sample / per_row, _LEAST_ROWS_PER_COLUMN * rows.stored)
+        while self._size > most:
             self._rate *= 0.7
             self._parts = list(map(self._kept, self._parts))
             self._size = sum(len(draws) for draws, _ in self._parts)

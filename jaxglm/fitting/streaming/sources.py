@@ -9,14 +9,12 @@ import jax
 import numpy as np
 lazy import pandas as pd
 
+from jaxglm._plan import plan_sizes
 from jaxglm.families import Likelihood, as_family
 from jaxglm.fitting.options import PER_ROW, Options
 from jaxglm.fitting.response import bind, require_clean_classes
 from jaxglm.runtime.arrays import namespace
 lazy from jaxglm.design.series import as_series
-
-BLOCK_VALUES = 2**22
-"""The elements of X to read at a time."""
 
 _KEYS = ("X", "y", *PER_ROW, "columns", "cluster")
 _FORM = "a pair (X, y), or a dict with X, y and any per-row options"
@@ -65,7 +63,7 @@ class Source(NamedTuple):
     @classmethod
     def of_map(cls, X: Any, y: Any, family: Any, options: Options) -> Self | None:
         """A large memory map as a source, unless the call needs all rows at once."""
-        if not isinstance(X, np.memmap) or X.ndim != 2 or X.size <= BLOCK_VALUES:
+        if not isinstance(X, np.memmap) or X.ndim != 2 or X.size <= plan_sizes().mapped_block:
             return None
         per_row = {name: getattr(options, name) for name in (*PER_ROW, "columns")}
         whole = Piece(X, y, {name: value for name, value in per_row.items() if value is not None})
@@ -77,7 +75,7 @@ class Source(NamedTuple):
             return None
 
         def read() -> Iterator[Piece]:
-            step = math.ceil(len(X) / math.ceil(X.size / BLOCK_VALUES))
+            step = math.ceil(len(X) / math.ceil(X.size / plan_sizes().mapped_block))
             for start in range(0, len(X), step):
                 yield _cut(whole, slice(start, start + step))
                 for array in arrays:

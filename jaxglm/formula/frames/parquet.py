@@ -10,12 +10,12 @@ import pandas as pd
 lazy import pyarrow
 lazy from pyarrow import dataset, parquet
 
+from jaxglm._plan import plan_sizes
 from jaxglm.design.series import arrow_categorical, merged_categories, states_order
 from jaxglm.formula.frames.schema import categorical_columns, dataset_at, reading
 
 # These bound the memory that a pass needs, whatever the size of the files.
 _BLOCK_VALUES = 2**21
-_BLOCK_ROWS = 2**18
 _BUFFER_BYTES = 2**20
 
 
@@ -65,7 +65,7 @@ class ParquetFiles:
 
     def read(self, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
         """Yield blocks of `columns`, in order. Small files and row groups are joined."""
-        size = min(_BLOCK_ROWS, max(_BLOCK_VALUES // len(columns), 2))
+        size = min(plan_sizes().parquet_rows, max(_BLOCK_VALUES // len(columns), 2))
         for name in columns:
             if name in self._categorical and name not in self._dtypes:
                 self._dtypes[name] = self._categories(name)
@@ -82,7 +82,7 @@ class ParquetFiles:
         """Find a column's categories in one pass, so that every block can have the same."""
         pieces = (
             (batch[name], states_order(fragment.physical_schema, name))
-            for batch, fragment in self._batches([name], _BLOCK_ROWS)
+            for batch, fragment in self._batches([name], plan_sizes().parquet_rows)
         )
         return merged_categories(pieces, self._categorical[name])
 
