@@ -6,23 +6,23 @@ steps from there. Where those do not settle, it uses deflation and the fallback,
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from jaxglm._status import Cause, ConvergenceError, Status
-from jaxglm.backends.protocol import Backend
 from jaxglm.fitting.algorithms.cholesky_qr import DesignBasis, design_basis
 from jaxglm.fitting.algorithms.deflation import solve_by_deflation
 from jaxglm.fitting.algorithms.fallback import solve_degenerate
 from jaxglm.fitting.algorithms.firth import firth_criteria
-from jaxglm.fitting.algorithms.newton import point_at, sample_rows, stride_for_sample
+from jaxglm.fitting.algorithms.newton import point_at, sample_rows, scorer, stride_for_sample
 from jaxglm.fitting.algorithms.solution import Diagnostics
 from jaxglm.fitting.algorithms.start import Start, start
 from jaxglm.inference.fit_with_data import FitWithData
 from jaxglm.linalg.hessian import along, factorise, map_columns, plus_diagonal
-from jaxglm.objectives.block_sums import Point, expected_sums, observed_sums, score_sum
+from jaxglm.objectives.block_sums import Point, expected_sums, observed_sums
+from jaxglm.objectives.coefficient_map import CoefficientMap, MappedBackend
 from jaxglm.objectives.glm import evaluation, stopping_criteria
 from jaxglm.objectives.row_terms import Barrier
 from jaxglm.optimize.bfgs import bfgs_steps
@@ -81,17 +81,6 @@ class Subspace(NamedTuple):
         return np.diag(1.0 - self.held)
 
 
-class _Coordinates(NamedTuple):
-    """A subspace of the solver's parameters, with axes that keep the Hessian's structure."""
-
-    origin: Array
-    held: Array
-    axes: Any
-
-    def at(self, g: Array) -> Array:
-        return self.origin + self.axes @ g
-
-
 class Refit(NamedTuple):
     params: Array
     merit: float
@@ -104,23 +93,6 @@ class Refit(NamedTuple):
 class _Deflated(NamedTuple):
     refit: Refit
     rank: int
-
-
-class _Within(NamedTuple):
-    """A back end whose parameters are the coordinates of a subspace."""
-
-    backend: Backend
-    space: _Coordinates
-
-    @property
-    def rows(self) -> int:
-        return self.backend.rows
-
-    def sum[Sum](self, function: Callable[..., Sum], *arguments: Any, **how: Any) -> Sum:
-        model, point, *others = arguments
-        basis = None if point.basis is None else self.space.axes @ point.basis
-        point = point._replace(params=self.space.at(point.params), basis=basis)
-        return self.backend.sum(function, model, point, *others, **how)
 
 
 class Refitter:
@@ -181,14 +153,14 @@ class Refitter:
             factors = factorise(plus_diagonal(sums.information, ridge))
             return float(sums.score @ factors.solve(sums.score))
 
-    def _coordinates(self, space: Subspace) -> _Coordinates:
+    def _coordinates(self, space: Subspace) -> CoefficientMap:
         """State the same set in the solver's parameters, with axes centred where it allows."""
         model = self._problem.model
         back = functools.partial(model.uncentred, back=True)
         unit = model.hessian.unit_basis(space.origin)
         axes = space.axes if model.hessian.block is None else unit * ~space.held
         axes = axes @ map_columns(unit, model.uncentred) * ~space.held
-        return _Coordinates(back(space.origin), space.held, map_columns(axes, back))
+        return CoefficientMap(back(space.origin), map_columns(axes, back), space.held)
 
     def _by_deflation(self, space: Subspace) -> _Deflated | None:
         """Refit from a new start, if a large factor calls for that and deflation settles it."""
@@ -210,7 +182,7 @@ class Refitter:
                 self._deflated[key] = _Deflated(refit, int(np.sum(~found.diagnostics.aliased)))
         return self._deflated[key]
 
-    def _projected(self, space: _Coordinates, found: Evaluation) -> Evaluation:
+    def _projected(self, space: CoefficientMap, found: Evaluation) -> Evaluation:
         idle = space.held | self.fit.estimates.aliased
         axes = space.axes * ~idle
         reference = found.reference @ axes**2 + idle
@@ -221,13 +193,13 @@ class Refitter:
             score=found.score @ axes, information=information, reference=reference
         )
 
-    def _predicted(self, space: _Coordinates, params: Array, near: Evaluation) -> Array:
+    def _predicted(self, space: CoefficientMap, params: Array, near: Evaluation) -> Array:
         """Return the maximum of the quadratic that `near` describes."""
         there = near._replace(score=near.score + near.information @ (params - space.at(params)))
         found = self._projected(space, there)
         return params + np.nan_to_num(factorise(found.information).solve(found.score))
 
-    def _by_newton(self, space: _Coordinates, guess: Array, near: Evaluation) -> Refit | None:
+    def _by_newton(self, space: CoefficientMap, guess: Array, near: Evaluation) -> Refit | None:
         bounds = stopping_criteria(self._problem._replace(tol=_TOL))
         if self._problem.choices.firth:
             bounds = firth_criteria(bounds)
@@ -254,27 +226,25 @@ class Refitter:
         merit = found.point.merit + found.decrement / 2
         return Refit(space.at(found.params), merit, self.fit.status, (seen[0], seen[1]))
 
-    def _warm_started(self, space: _Coordinates, guess: Array, near: Evaluation) -> Array:
+    def _warm_started(self, space: CoefficientMap, guess: Array, near: Evaluation) -> Array:
         """Come nearer by BFGS steps, if the rows are so many that the information is costly."""
         backend, problem = self._backend, self._problem
         if stride_for_sample(backend, sample_rows(problem)) == 1:
             return guess
         axes = space.axes * ~self.fit.estimates.aliased
-
-        def score(g: Array) -> Array:
-            point = point_at(problem, space.at(g))
-            return backend.sum(score_sum, problem.model, point, light=True) @ axes
-
+        score = scorer(backend, problem, point_at(problem, guess))
         inverse = factorise(self._projected(space, near).information).inverse()
         target = _NEWTON_TOL**2 * near.dispersion
-        warm, helped = bfgs_steps(score, guess, inverse, target, np.True_)
+        warm, helped = bfgs_steps(
+            lambda g: score(space.at(g)) @ axes, guess, inverse, target, np.True_
+        )
         return warm if helped else guess
 
-    def _frees_aliased(self, space: _Coordinates) -> bool:
+    def _frees_aliased(self, space: CoefficientMap) -> bool:
         aliased = self.fit.estimates.aliased & ~space.held
         return bool(aliased.any() and np.any(aliased & ~self._design_basis(space).aliased))
 
-    def _by_fallback(self, space: _Coordinates, guess: Array) -> Refit:
+    def _by_fallback(self, space: CoefficientMap, guess: Array) -> Refit:
         if self._problem.choices.firth:
             raise ConvergenceError(_NO_REFIT)
         # The fallback starts from a constant predictor, which it adds to the origin after taking
@@ -286,10 +256,10 @@ class Refitter:
             return self._from(coefs, space, inside)
         return found
 
-    def _from(self, origin: Array, space: _Coordinates, guess: Array) -> Refit:
+    def _from(self, origin: Array, space: CoefficientMap, guess: Array) -> Refit:
         problem, shifted = self._problem, space._replace(origin=space.at(origin))
         optimum = solve_degenerate(
-            _Within(self._backend, shifted),
+            MappedBackend(self._backend, shifted),
             problem._replace(
                 choices=dataclasses.replace(problem.choices, expected=False, cov=None)
             ),
@@ -304,7 +274,7 @@ class Refitter:
             raise ConvergenceError(_NO_REFIT)
         return Refit(params, self.with_data.evaluate(params).merit, status)
 
-    def _allowed_point(self, space: _Coordinates) -> Array | None:
+    def _allowed_point(self, space: CoefficientMap) -> Array | None:
         """Find a point of the subspace that lies in the family's domain, or None.
 
         This is the infeasible start Newton method of Boyd and Vandenberghe (2004, section 10.3),
@@ -330,10 +300,10 @@ class Refitter:
             params = toward(params, space.at(g))
         return None
 
-    def _design_basis(self, space: _Coordinates) -> DesignBasis:
+    def _design_basis(self, space: CoefficientMap) -> DesignBasis:
         point = Point(np.zeros_like(space.origin), barrier=self._blank_diagnostics.barrier)
         with self.with_data.placement.scope():
-            return design_basis(_Within(self._backend, space), self._problem, point)
+            return design_basis(MappedBackend(self._backend, space), self._problem, point)
 
     @functools.cached_property
     def _start(self) -> Start:

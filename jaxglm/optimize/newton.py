@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jaxglm.linalg.dense import absolute_spectrum, solve_definite
-from jaxglm.linalg.hessian import DENSE, Dense, Hessian, eliminate
+from jaxglm.linalg.hessian import DENSE, Dense, Hessian, eliminate, holding
 from jaxglm.optimize.proximal import l1_increment, proximal_step
 from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.control_flow import rarely, select, uneven_loop
@@ -57,6 +57,14 @@ class Evaluation(NamedTuple):
     """The squared length of the parameters under the information. Rounding scales with it."""
     carried: Any = None
     """Whatever else was found at this point, on the host. The solver does not look at it."""
+
+    def holding(self, held: Array) -> Evaluation:
+        """Return the evaluation from which Newton's step leaves the `held` parameters alone."""
+        return self._replace(
+            score=self.score * ~held,
+            information=holding(self.information, held),
+            reference=namespace(self.score, held).where(held, 1, self.reference),
+        )
 
 
 class StoppingCriteria(NamedTuple):

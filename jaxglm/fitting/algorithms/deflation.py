@@ -25,7 +25,7 @@ from jaxglm.fitting.algorithms.solution import Diagnostics, code, for_derivative
 from jaxglm.fitting.algorithms.sparse_start import constant_start, sampled_start
 from jaxglm.fitting.algorithms.start import Start
 from jaxglm.fitting.result.estimates import Directions
-from jaxglm.linalg.hessian import holding, inverse_among
+from jaxglm.linalg.hessian import inverse_among
 from jaxglm.objectives.block_sums import expected_sums
 from jaxglm.objectives.glm import stopping_criteria
 from jaxglm.objectives.problem import Problem, RowModel
@@ -197,13 +197,7 @@ def _evaluate(backend: Backend, problem: Problem, params: Array) -> Evaluation:
 
 def _step(problem: Problem, solver: newton.State, at: Iterate) -> newton.State:
     """Give Newton's method the evaluation `at` its trial point, without the held parameters."""
-    point, held = at.point, at.held.mask
-    point = point._replace(
-        score=point.score * ~held,
-        information=holding(point.information, held),
-        reference=namespace(held).where(held, 1, point.reference),
-    )
-    return newton.step(solver, point, _limits(problem, at.tol))
+    return newton.step(solver, at.point.holding(at.held.mask), _limits(problem, at.tol))
 
 
 def _limits(problem: Problem, tol: Array) -> StoppingCriteria:

@@ -9,8 +9,8 @@ unpenalised parameters alone, which are usually just the intercepts.
 from jaxglm.backends.protocol import Backend
 from jaxglm.fitting.algorithms.cholesky_qr import DesignBasis
 from jaxglm.linalg.dense import solve_among
-from jaxglm.linalg.hessian import plus_diagonal
 from jaxglm.objectives.block_sums import Point, observed_sums
+from jaxglm.objectives.coefficient_map import CoefficientMap
 from jaxglm.objectives.glm import evaluation, stopping_criteria
 from jaxglm.objectives.problem import Problem
 from jaxglm.optimize.newton import Evaluation, maximise
@@ -33,16 +33,13 @@ def maximum_exists(backend: Backend, problem: Problem, qr: DesignBasis, at: Poin
         return False
     xp, penalised = namespace(at.params), penalty.diagonal() > 0
     held = penalised | qr.aliased
-    basis = model.hessian.unit_basis(at.params) * xp.where(held, 0, 1 / qr.norms)
+    axes = model.hessian.unit_basis(at.params) * xp.where(held, 0, 1 / qr.norms)
+    unpenalised = CoefficientMap(at.params, axes, held)
 
     def evaluate(move: Array) -> Evaluation:
-        point = at._replace(params=at.params + basis @ move, basis=basis)
+        point = unpenalised.point(move, barrier=at.barrier)
         sums = backend.sum(observed_sums, model, point)
-        found = evaluation(sums, problem, point, qr.norms**2)
-        return found._replace(
-            information=plus_diagonal(found.information, held),
-            reference=xp.where(held, 1, found.reference),
-        )
+        return evaluation(sums, problem, point, qr.norms**2).holding(held)
 
     bounds, definite = stopping_criteria(problem), True
     if model.hessian.block is None:  # a matrix may leave combinations of coefficients unpenalised

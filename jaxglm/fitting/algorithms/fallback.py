@@ -27,6 +27,7 @@ from jaxglm.linalg.hessian import (
 )
 from jaxglm.linalg.low_rank import LowRank
 from jaxglm.objectives.block_sums import Point, Scales, merit_sums, observed_sums
+from jaxglm.objectives.coefficient_map import CoefficientMap
 from jaxglm.objectives.glm import dispersion, evaluation, mean_curvature, size, stopping_criteria
 from jaxglm.objectives.information import invert_on_edge, reported_information, reports_on_edge
 from jaxglm.objectives.problem import Problem
@@ -65,12 +66,13 @@ def solve_degenerate(
     level = xp.where(layout.is_bounded | ~(level > 0), 1, level)
     axes, first_try = _scaled_axes(problem, qr, level, qr.last - constant.coordinates)
     centre, squares = qr.basis @ constant.coordinates, qr.norms**2
+    scaled = CoefficientMap(centre, axes, qr.aliased)
 
     # An aliased column gets a parameter that moves nothing and is held at zero.
     idle = LowRank(qr.aliased.astype(centre.dtype))
 
     def objective(at: Array, basis: Any, strength: Array) -> Evaluation:
-        point = Point(centre + axes @ at, axes @ basis, barrier._replace(strength=strength))
+        point = scaled.point(at, basis, barrier=barrier._replace(strength=strength))
         found = evaluation(
             backend.sum(observed_sums, problem.model, point), problem, point, squares
         )
@@ -94,6 +96,7 @@ def solve_degenerate(
     bounds = stopping_criteria(problem)._replace(iterations=xp.where(usable, budget, 0))
     homotopy = follow_homotopy(objective, first_try, origin, bounds)
 
+    reached = scaled.at(homotopy.point)
     on_edge, kept = xp.any(homotopy.active), homotopy.basis * ~homotopy.flat
     # Along the flat directions, the homotopy's information is the identity.
     observed = Restricted(homotopy.information, axes @ kept)
@@ -101,7 +104,7 @@ def solve_degenerate(
     eliminated = problem.model.hessian.eliminated(layout.size)
     may_be_on_edge = reports_on_edge(problem) and (xp is not np or on_edge)
     if problem.choices.expected or may_be_on_edge:
-        point = Point(centre + axes @ homotopy.point, observed.basis)
+        point = Point(reached, observed.basis)
         information = reported_information(backend, problem, point, on_edge) + along(kept, idle)
         information = plus_diagonal(information, homotopy.flat)
         if may_be_on_edge:
@@ -111,8 +114,7 @@ def solve_degenerate(
     kept_axes = qr.kept_axes(problem, observed.basis)
 
     def merit(at: Array) -> Array:
-        point = Point(centre + axes @ at)
-        return backend.sum(merit_sums, problem.model, point, light=True)[0]
+        return backend.sum(merit_sums, problem.model, Point(scaled.at(at)), light=True)[0]
 
     to_user, lengths = map_columns(axes, problem.model.uncentred), qr.norms * xp.sqrt(level)
     diagnostics = diagnose_homotopy(
@@ -129,7 +131,7 @@ def solve_degenerate(
         loose = eliminated & homotopy.flat & (diagnostics.status == Status.SEPARATED)
         unsigned = unsigned_columns(backend, problem.model, direction, loose)
         diagnostics = diagnostics._replace(unsigned=diagnostics.unsigned | unsigned)
-    reached, cause = centre + axes @ homotopy.point, diagnostics.cause
+    cause = diagnostics.cause
     if layout.bounded:  # a scale that has shrunk to the rounding in a perfect fit is no maximum
         variances = from_basis(observed.basis, observed_inverse).diagonal()
         rounded = variances < (xp.finfo(reached.dtype).eps * reached) ** 2

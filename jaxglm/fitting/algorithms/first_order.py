@@ -12,12 +12,13 @@ lazy import optax
 
 from jaxglm._status import Cause, Status
 from jaxglm.backends.protocol import Backend
+from jaxglm.fitting.algorithms.newton import scorer
 from jaxglm.fitting.algorithms.solution import Diagnostics, code
 from jaxglm.fitting.algorithms.start import Start
 from jaxglm.linalg.conjugate_gradients import newton_solve
 from jaxglm.linalg.low_rank import LowRank
-from jaxglm.objectives.block_sums import Point, gradient_sums, invalid_sum, score_sum
-from jaxglm.objectives.glm import evaluation, penalised_score, stopping_criteria
+from jaxglm.objectives.block_sums import Point, gradient_sums, invalid_sum
+from jaxglm.objectives.glm import evaluation, stopping_criteria
 from jaxglm.objectives.problem import Problem
 from jaxglm.optimize.implicit import Optimum
 from jaxglm.optimize.newton import SUPERLINEAR, Evaluation, rounding_decrement
@@ -109,11 +110,7 @@ def _check(
     here, tol = _evaluate(backend, problem, params), stopping_criteria(problem).tol
     near, eps = _inverse_reference(here), jnp.finfo(params.dtype).eps
     rounding = rounding_decrement(here)
-
-    @jit
-    def score(params: Array) -> Array:
-        found = backend.sum(score_sum, problem.model, Point(params, guarded=True), light=True)
-        return penalised_score(found, problem, params)
+    score = jit(scorer(backend, problem, Point(params, guarded=True)))
 
     def newton(state: _Check) -> _Check:
         slope = score(state.params)

@@ -32,8 +32,7 @@ def solve_firth(backend: Backend, problem: Problem, start: Start) -> Optimum:
     def evaluate(at: Array) -> Evaluation:
         point = Point(basis @ at, basis)
         sums = firth_sums(backend, problem, point, aliased)
-        found = evaluation(sums, problem, point, qr.norms**2)
-        return found._replace(reference=xp.where(aliased, 1, found.reference))
+        return evaluation(sums, problem, point, qr.norms**2).holding(aliased)
 
     found = maximise(evaluate, qr.last, firth_criteria(stopping_criteria(problem)))
     params, kept = basis @ found.params, basis * ~aliased

@@ -154,6 +154,16 @@ def evaluator(
     return evaluate
 
 
+def scorer(backend: Backend, problem: Problem, like: Point) -> Callable[[Array], Array]:
+    """Return the penalised score as a function of the parameters, at points `like` this one."""
+
+    def score(params: Array) -> Array:
+        found = backend.sum(score_sum, problem.model, like._replace(params=params), light=True)
+        return penalised_score(found, problem, params)
+
+    return score
+
+
 def _quadratic_evaluator(backend: Backend, problem: Problem) -> Callable[[Array], Evaluation]:
     """One product serves all points. Later sweeps only check, or mend the rounding in a step."""
     information = None
@@ -187,11 +197,7 @@ def bfgs_warm_start(
     step that follows still takes the estimate all the way, so that step may be longer. The
     steps `aim` at a decrement from which that one is enough, unless another is given.
     """
-
-    def score(params: Array) -> Array:
-        score = backend.sum(score_sum, problem.model, at._replace(params=params), light=True)
-        return penalised_score(score, problem, params)
-
+    score = scorer(backend, problem, at)
     tol = stopping_criteria(problem).tol
     wider = namespace(tol).minimum(_WIDER * tol, _WIDEST)
     inverse = factorise(near.information).inverse() if inverse is None else inverse

@@ -18,6 +18,7 @@ from jaxglm.fitting.grouped.maximum import (
 from jaxglm.fitting.options import Options
 from jaxglm.fitting.result.estimates import Directions
 from jaxglm.fitting.result.fit import Fit
+from jaxglm.objectives.coefficient_map import CoefficientMap
 from jaxglm.objectives.grouped.groups import Groups
 from jaxglm.objectives.grouped.matched_sets import ConditionalLikelihood
 from jaxglm.objectives.problem import Problem
@@ -65,7 +66,8 @@ def _fit(
     objective = ConditionalLikelihood(sets, design, offset, rows.y[sets.rows], placement)
     everywhere = np.ones(len(start), bool)
     origin = Origin(np.float64(1), np.float64(0), _BERNOULLI_VARIANCE, np.False_, everywhere)
-    point, optimum = find_maximum(objective, problem, axes, origin, start)
+    to_user = CoefficientMap(np.zeros(len(axes)), axes)
+    point, optimum = find_maximum(objective, problem, to_user, origin, start)
     why = "the offset may be so large that the rows' chances no longer depend on some term"
     require_solution(optimum.diagnostics, problem, "No maximum was found", why)
 

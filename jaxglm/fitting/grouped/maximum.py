@@ -19,6 +19,7 @@ from jaxglm.fitting.result.fit import Fit
 from jaxglm.linalg.dense import invert
 from jaxglm.linalg.low_rank import LowRank
 from jaxglm.linalg.rank import CholeskyQR, cholesky_qr
+from jaxglm.objectives.coefficient_map import CoefficientMap
 from jaxglm.objectives.glm import stopping_criteria
 from jaxglm.objectives.problem import Problem
 from jaxglm.objectives.protocol import LogLikelihood
@@ -79,18 +80,19 @@ def ordinary(params: np.ndarray, axes: np.ndarray, inverse: Array, iterations: i
 def find_maximum(
     objective: LogLikelihood,
     problem: Problem,
-    axes: np.ndarray,
+    to_user: CoefficientMap,
     origin: Origin,
     start: np.ndarray,
     spent: int = 0,
 ) -> tuple[np.ndarray, Optimum]:
     """Maximise by Newton's method from `start`, or else by the homotopy from the origin.
 
-    The information should be about 1 at the origin. `axes` takes the objective's parameters to
-    those of `problem`, and has a row of zeros for each aliased column. `spent` iterations count
+    The information should be about 1 at the origin. `to_user` takes the objective's parameters to
+    those of `problem`, with a row of zeros for each aliased column. `spent` iterations count
     against `max_iter`. The result is the objective's own point, and the optimum in user's terms.
     """
-    before = ordinary(axes @ start, axes, np.eye(len(start)), spent)
+    axes = to_user.axes
+    before = ordinary(to_user.at(start), axes, np.eye(len(start)), spent)
     if not len(start):
         return start, before
 
@@ -111,7 +113,7 @@ def find_maximum(
         status=found.status if found.cause == Cause.NONE else Status.NOT_CONVERGED,
         axes=axes @ (homotopy.basis * ~homotopy.flat),
     )
-    return homotopy.point, Optimum(axes @ homotopy.point, inverse, None, found)
+    return homotopy.point, Optimum(to_user.at(homotopy.point), inverse, None, found)
 
 
 def require_solution(diagnostics: Diagnostics, problem: Problem, failure: str, why: str) -> None:

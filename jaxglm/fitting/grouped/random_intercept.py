@@ -14,6 +14,8 @@ from jaxglm.fitting.grouped.independence import IndependenceFit
 from jaxglm.fitting.grouped.maximum import find_maximum, grouped_fit, require_solution
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.linalg.dense import absolute_spectrum, invert
+from jaxglm.linalg.hessian import along
+from jaxglm.objectives.coefficient_map import CoefficientMap
 from jaxglm.objectives.grouped.quadrature import Rule, kernel_terms
 from jaxglm.objectives.grouped.random_intercept import MarginalLikelihood
 from jaxglm.objectives.protocol import LogLikelihood
@@ -165,27 +167,26 @@ def _enough_nodes(
 
 
 class _Scaled(LogLikelihood):
-    """An objective about `centre`, along `axes` that make its information about 1 there."""
+    """An objective about `centre`, in `coordinates` that make its information about 1 there."""
 
     def __init__(
         self, objective: MarginalLikelihood, centre: np.ndarray, width: int, bounded: np.ndarray
     ) -> None:
-        self._objective, self._centre, self._first = objective, centre, objective.evaluate(centre)
+        self._objective, self._first = objective, objective.evaluate(centre)
         self._information = information = np.asarray(self._first.information)
         # A bounded extra has no units, and its curvature may be nearly zero.
-        self.axes = np.diag(
-            np.where(bounded, objective.count, np.abs(np.diag(information))) ** -0.5
-        )
+        axes = np.diag(np.where(bounded, objective.count, np.abs(np.diag(information))) ** -0.5)
         if width:
             values, vectors = absolute_spectrum(information[:width, :width])
-            self.axes[:width, :width] = vectors / np.sqrt(values)
+            axes[:width, :width] = vectors / np.sqrt(values)
+        self.coordinates = CoefficientMap(centre, axes)
 
     def evaluate(self, params: Array, basis: Array | None = None) -> Evaluation:
-        along, first = self.axes if basis is None else self.axes @ basis, self._first
+        point, first = self.coordinates.point(params, basis), self._first
         if params.any():
-            return self._objective.evaluate(self._centre + self.axes @ params, along)
-        information = along.T @ self._information @ along
-        return first._replace(score=first.score @ along, information=information)
+            return self._objective.evaluate(point.params, point.basis)
+        information = along(point.basis, self._information)
+        return first._replace(score=first.score @ point.basis, information=information)
 
 
 def _maximum(
@@ -200,12 +201,13 @@ def _maximum(
     layout, width, eta = glm.problem.model.layout, len(glm.start), glm.data.offset
     bounded = np.array((False,) * width + layout.bounded)
     scaled, level = _Scaled(objective, centre, width, bounded), curvature / glm.fit.dispersion
-    to_user = linalg.block_diag(glm.basis, np.eye(len(layout.bounded)))
-    to_user[layout.threshold_shares > 0, :width] = glm.centres @ glm.basis
+    axes = linalg.block_diag(glm.basis, np.eye(len(layout.bounded)))
+    axes[layout.threshold_shares > 0, :width] = glm.centres @ glm.basis
+    to_user = CoefficientMap(np.zeros(len(axes)), axes).after(scaled.coordinates)
     origin = Origin(np.float64(1), level * (eta @ eta), min(level, 1), np.False_, ~bounded)
-    start = np.linalg.solve(scaled.axes, start - centre)
-    point, found = find_maximum(scaled, glm.problem, to_user @ scaled.axes, origin, start, spent)
-    return centre + scaled.axes @ point, found._replace(params=to_user @ centre + found.params)
+    start = np.linalg.solve(scaled.coordinates.axes, start - centre)
+    point, found = find_maximum(scaled, glm.problem, to_user, origin, start, spent)
+    return scaled.coordinates.at(point), found
 
 
 def _without_cross_terms(optimum: Optimum, count: int) -> Optimum:

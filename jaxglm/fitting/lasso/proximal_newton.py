@@ -9,7 +9,7 @@ from jaxglm._status import Cause, Status
 from jaxglm.backends.protocol import Backend
 from jaxglm.fitting.algorithms.cholesky_qr import design_basis
 from jaxglm.fitting.algorithms.fallback import best_constant_start, solve_degenerate
-from jaxglm.fitting.algorithms.newton import evaluator, fit_sample, sample_stride
+from jaxglm.fitting.algorithms.newton import evaluator, fit_sample, sample_stride, scorer
 from jaxglm.fitting.algorithms.solution import Diagnostics, code, for_derivatives
 from jaxglm.fitting.algorithms.start import Start
 from jaxglm.linalg.dense import identity_like, solve_among
@@ -45,11 +45,7 @@ def solve_lasso(backend: Backend, problem: Problem, start: Start) -> Optimum:
 def _warm_started(backend: Backend, problem: Problem, params: Array) -> Array:
     """Find a close start by Newton's method on a sample, and then by BFGS on all rows."""
     sample = fit_sample(backend, problem, params, sample_stride(backend, problem))
-
-    def score(params: Array) -> Array:
-        found = backend.sum(score_sum, problem.model, Point(params), light=True)
-        return penalised_score(found, problem, params)
-
+    score = scorer(backend, problem, Point(params))
     near, target = sample.point, 10 * stopping_criteria(problem).tol ** 2 * sample.point.dispersion
     warm, helped = bfgs_steps(
         score, sample.params, near.information, target, sample.converged, problem.lasso
@@ -92,12 +88,7 @@ def solve_degenerate_lasso(
             point = Point(params, barrier=own, guarded=True)
             found = evaluation(backend.sum(observed_sums, model, point), problem, point)
             # Free columns that repeat one another are held here, and aliased afterwards.
-            idle: Array = qr.aliased & (problem.lasso == 0)
-            information = xp.where(idle | idle[:, None], xp.diag(idle), found.information)
-            reference = xp.where(idle, 1, found.reference)
-            return found._replace(
-                score=found.score * ~idle, information=information, reference=reference
-            )
+            return found.holding(qr.aliased & (problem.lasso == 0))
 
         return stage + 1, maximise(evaluate, params, bounds).params
 
