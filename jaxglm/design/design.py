@@ -99,7 +99,7 @@ class Design(Node):
         first = self._all_pieces()[0]
         if _is_sparse(first):
             return first @ namespace(first).eye(1, first.width, dtype=self._dtype)[0]
-        return first[:, 0]
+        return first[:, 0].astype(self._dtype)
 
     def joined(self) -> Array:
         return self._each(lambda p: p.written_out(self._dtype) if _is_sparse(p) else p)

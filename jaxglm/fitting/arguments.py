@@ -4,7 +4,6 @@
 `rows_of` and `problem_of` are pure, and in a batch run once per member.
 """
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -20,7 +19,7 @@ from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
 from jaxglm.fitting.clusters import cluster_codes
 from jaxglm.fitting.options import PER_ROW, Options
-from jaxglm.fitting.plan import Task, make_plan
+from jaxglm.fitting.plan import ARRAY_TASKS, Task, make_plan, with_fallback
 from jaxglm.linalg.arrow import BlockArrow
 from jaxglm.linalg.low_rank import LowRank, written_out
 from jaxglm.objectives.layout import Layout
@@ -48,9 +47,8 @@ class Inputs(NamedTuple):
     clusters: tuple[Array, ...]
     plan: Plan
 
-    def planned(self, **changes: Any) -> Self:
-        """Return the inputs with these fields of their plan changed."""
-        return self._replace(plan=dataclasses.replace(self.plan, **changes))
+    def with_fallback(self) -> Self:
+        return self._replace(plan=with_fallback(self.plan))
 
 
 def as_numbers(value: Any, name: str) -> Any:
@@ -98,7 +96,7 @@ def gather(
     task: Task = "fit",
 ) -> tuple[Inputs, Placement]:
     """Convert the arguments, and choose where and how they are fitted."""
-    in_numpy = task not in ("fit", "batch")  # those work in float64, whatever they are given
+    in_numpy = task not in ARRAY_TASKS
     given = {name: getattr(options, name) for name in PER_ROW}
     inputs = Inputs(
         designs=designs,
@@ -234,8 +232,14 @@ def require_matrices(designs: tuple[Design, ...]) -> None:
 def rows_of(inputs: Inputs, placement: Placement) -> Rows:
     """Check the shapes, and give everything the placement's float type.
 
-    A concrete X is left to the back end, which converts it a block at a time.
+    A concrete X is left to the back end, which converts it a block at a time. So is a scan's
+    varying column, which may be an eighth of the size until then.
     """
+
+    def converted(design: Design) -> Design:
+        own = design.replace(panels=design.panels[:1]).with_values(placement.cast)
+        return design.replace(panels=(*own.panels, *design.panels[1:]))
+
     count = inputs.designs[0].panels[0].shape[0]
     given = {k: per_row(placement.cast(v), k, count) for k, v in inputs.per_row.items()}
     columns = {
@@ -248,9 +252,7 @@ def rows_of(inputs: Inputs, placement: Placement) -> Rows:
         y, trials, further = inputs.family.unpack(y, trials)
         columns |= further
     rows = Rows(
-        designs=tuple(
-            d.with_values(placement.cast) if placement.traced else d for d in inputs.designs
-        ),
+        designs=tuple(map(converted, inputs.designs)) if placement.traced else inputs.designs,
         y=per_row(y, "y", count),
         offset=total_offset(given.get("offset"), given.get("exposure")),
         weights=given.get("weights"),

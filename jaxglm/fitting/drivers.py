@@ -41,7 +41,7 @@ def fit_inputs(inputs: Inputs, placement: Placement) -> Outcome:
     fit, cause = _by_plan(inputs, placement)
     if inputs.plan.fallback or cause != Cause.UNSETTLED:
         return Outcome(fit, cause, inputs.plan)
-    return fit_inputs(inputs.planned(driver="python", fallback=True), placement)
+    return fit_inputs(inputs.with_fallback(), placement)
 
 
 def _by_plan(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:

@@ -153,10 +153,9 @@ def _fit_on_mesh(
         raise ValueError("With `mesh`, the rows stay on the devices, so pass arrays, not blocks.")
     family, y = bind_together(family, y, options, mesh)
     with together(mesh):
-        inputs, placement = _gather_one(X, y, family, intercept, options, "fit")
+        inputs, placement = _gather_one(X, y, family, intercept, options, "mesh")
         if any(design.is_sparse for design in inputs.designs):
             raise TypeError("A sparse X cannot be divided over a `mesh`. Leave `mesh` out.")
-        inputs = inputs.planned(driver="lax", backend="mesh", fallback=True)
         with placement.scope():
             rows = rows_of(inputs, placement)
     with placement.scope():

@@ -12,7 +12,6 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxglm._status import Status
-from jaxglm.backends.block_sizes import Shape
 from jaxglm.backends.mesh import dividing_axes, mesh_of, over_members, without_sharding_types
 from jaxglm.backends.placement import CORES, Placement
 from jaxglm.design import Design
@@ -46,6 +45,8 @@ from jaxglm.runtime.progress import progress
 _CPU_CHUNK = 2**18
 _GPU_CHUNK = 2**27
 """Numbers in a chunk's per-row arrays."""
+_CPU_REFITS, _GPU_REFITS = 8, 1024
+"""A CPU gains nothing from long fits side by side. An accelerator would sit idle without."""
 
 
 def batched(values: ArrayLike) -> Batched:
@@ -115,7 +116,8 @@ def fit_many(
     if varying is not None:
         designs = (_with_column(designs[0], as_numbers(varying, "varying")), *designs[1:])
     Y = batched(Y.values) if isinstance(Y, Batched) else Y
-    inputs, placement = gather(designs, Y, family, options, "batch")
+    scan = varying is not None and _has_null_fit(designs, Y, family, options)
+    inputs, placement = gather(designs, Y, family, options, "scan" if scan else "batch")
     size, count = _batch_size(inputs), designs[0].panels[0].shape[:1]
     if inputs.y.shape[:1] != count:
         raise ValueError(
@@ -123,7 +125,7 @@ def fit_many(
             "Y must be (batch, rows), or (rows,) if it is shared."
         )
     with placement.scope():
-        if varying is not None and len(batches(inputs)) == len(inputs.family.parts) == 1:
+        if scan:
             inputs = _from_null_fit(inputs, options, placement)
         mesh = None if mesh is None else automatic(mesh)
     if mesh is None:
@@ -138,7 +140,7 @@ def fit_many(
                 return placement.deliver(_in_chunks(inputs, placement, size, None))
             return _on_accelerator(placement.put(inputs), placement, size)
         if mesh is not None and placement.device is not None:
-            inputs = put(inputs, mesh)
+            inputs = put(inputs.with_fallback(), mesh)
         over = mesh_of(inputs) or mesh
         chunk = _chunk_size(inputs, size if over is None else -(-size // over.size))
         return _in_one_program(inputs, placement.dtype, chunk, over)
@@ -158,24 +160,27 @@ def _with_column(design: Design, varying: Array) -> Design:
     return design.replace(panels=(*design.panels, Batched(varying[..., None])))
 
 
+def _has_null_fit(
+    designs: tuple[Design, ...], Y: Any, family: Likelihood, options: Options
+) -> bool:
+    """Tell whether the fits differ only in the varying column, and may start without it."""
+    alone = len(batches((designs, Y, family, options))) == len(family.parts) == 1
+    return alone and options.start is None and options.penalty is None and designs[0].width > 1
+
+
 def _from_null_fit(inputs: Inputs, options: Options, placement: Placement) -> Inputs:
     """Start a scan where it would end if the varying column had no effect."""
     (design,) = inputs.designs
     null = inputs._replace(
         designs=(design.replace(panels=design.panels[:-1]),),
-        penalty=None,
-        start={},
         choices=dataclasses.replace(inputs.choices, keep_last=True, expected=False, cov=None),
     )
-    if inputs.start or inputs.penalty is not None or null.designs[0].width == 0:
-        return inputs
     plan = make_plan(null.designs, null.family, options, null.choices, placement, "fit")
     found = fit_inputs(stop_gradient(null._replace(plan=plan)), placement).fit
     xp = namespace(found)
     start = {name: found.extra[name] for name in inputs.family.estimated}
     start["coef"] = xp.append(found.coef, xp.zeros_like(found.coef[:1]))
-    inputs = inputs._replace(start=start)
-    return inputs.planned(algorithm="scan") if inputs.plan.algorithm == "newton" else inputs
+    return inputs._replace(start=start)
 
 
 def _batch_size(inputs: Inputs) -> int:
@@ -198,7 +203,8 @@ def _chunk_size(inputs: Inputs, size: int) -> int:
     if not tuned_for_cpu():
         # Fits that share a narrow X need no weighted copies of it.
         copied = max(rows if has_few_pairs(width) else rows * width, own)
-        return min(2 ** math.ceil(math.log2(size)), _fits_in_memory(inputs, copied))
+        per_fit = len(inputs.family.parts) ** 2 * max(copied, 8 * width**2)
+        return min(2 ** math.ceil(math.log2(size)), max(1, _GPU_CHUNK // per_fit))
     per_fit = max(min(rows, 1024), own // 8, width**2)
     wanted = min(_CPU_CHUNK / per_fit, size / CORES)
     return 2 ** max(0, math.ceil(math.log2(wanted)))
@@ -233,9 +239,9 @@ def _fit_members(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
 def _on_accelerator(inputs: Inputs, placement: Placement, size: int) -> Fit:
     """As `_in_chunks`, for a batch that stays on its device. Only the statuses leave it."""
     chunk = _chunk_size(inputs, size)
-    fits = _in_one_program(inputs.planned(fallback=False), placement.dtype, chunk, None)
+    fits = _in_one_program(inputs, placement.dtype, chunk, None)
     members = np.flatnonzero(jax.device_get(fits.status) != Status.CONVERGED).astype(np.int32)
-    width = _fallback_size(inputs, chunk)
+    inputs, width = inputs.with_fallback(), _fallback_size(chunk)
     for at in range(0, members.size, width):
         fits = _refitted(fits, inputs, np.resize(members[at : at + width], width), placement.dtype)
     return fits
@@ -248,18 +254,8 @@ def _refitted(fits: Fit, inputs: Inputs, members: Array, dtype: np.dtype) -> Fit
     return jax.tree.map(lambda all_, some: all_.at[members].set(some), fits, found)
 
 
-def _fits_in_memory(inputs: Inputs, numbers: int) -> int:
-    """Return how many fits an accelerator takes at once, if each writes out so many numbers."""
-    width = sum(design.width for design in inputs.designs)
-    return max(1, _GPU_CHUNK // (len(inputs.family.parts) ** 2 * max(numbers, 8 * width**2)))
-
-
-def _fallback_size(inputs: Inputs, chunk: int) -> int:
-    """A CPU gains nothing from long fits side by side. An accelerator would sit idle without."""
-    if tuned_for_cpu():
-        return min(chunk, 8)
-    shape = Shape.of(inputs.designs)  # each member takes X along a basis of its own
-    return min(chunk, 1024, _fits_in_memory(inputs, 4 * shape.rows * shape.width))
+def _fallback_size(chunk: int) -> int:
+    return min(chunk, _CPU_REFITS if tuned_for_cpu() else _GPU_REFITS)
 
 
 def _in_chunks(inputs: Inputs, placement: Placement, size: int, mesh: Mesh | None) -> Fit:
@@ -278,10 +274,7 @@ def _in_chunks(inputs: Inputs, placement: Placement, size: int, mesh: Mesh | Non
     chunk = _chunk_size(inputs, -(-size // devices))
     whole: Any = None
     members = np.arange(size)
-    for attempt, width in (
-        (shared.planned(fallback=False), chunk),
-        (shared, _fallback_size(inputs, chunk)),
-    ):
+    for attempt, width in ((shared, chunk), (shared.with_fallback(), _fallback_size(chunk))):
         step = width * devices
         groups = [members[at : at + step] for at in range(0, members.size, step)]
         # The programs on a mesh must start in the same order everywhere, which threads would not.

@@ -1,5 +1,6 @@
 """The one place that chooses a fit's driver, back end, Hessian type and algorithm."""
 
+import dataclasses
 from typing import Any, Literal
 
 import jax
@@ -15,8 +16,25 @@ from jaxglm.fitting.options import Options
 from jaxglm.objectives.penalties import ElasticNet, Penalty, Ridge
 from jaxglm.objectives.problem import Choices
 
-Task = Literal["fit", "model", "batch", "stream", "path", "refits", "compact refits"]
-"""A "model" is a fit for a `Model`. Refits are "compact" if they need no square matrix."""
+Task = Literal[
+    "fit",
+    "mesh",
+    "batch",
+    "scan",
+    "score test",
+    "model",
+    "stream",
+    "path",
+    "refits",
+    "compact refits",
+]
+"""A "model" is a fit for a `Model`, and a "mesh" one whose rows are to be divided among devices.
+
+A "scan" is a batch that starts from its null fit. Refits are "compact" if they need no square
+matrix.
+"""
+ARRAY_TASKS = ("fit", "mesh", "batch", "scan", "score test")
+"""These follow the float type and device of their arrays. The others work in NumPy's float64."""
 
 _SCREENED_ABOVE = 500
 """A lasso with more dense columns than this gains from a working set."""
@@ -36,19 +54,20 @@ def make_plan(
 ) -> Plan:
     """Choose from shapes, options and devices alone, so that the plan is known while tracing."""
     shape, predictors, penalty = Shape.of(designs), len(family.parts), options.penalty
-    in_program = placement.device is None or task == "batch" or choices.optimiser is not None
+    batch, one_program = task in ("batch", "scan"), task in ("mesh", "score test")
+    in_program = placement.device is None or batch or one_program or choices.optimiser is not None
     single = task in ("fit", "model") and not in_program
     wide_lasso = isinstance(penalty, ElasticNet) and gains_by_screening(shape)
     screened = task == "path" or (single and wide_lasso)
     # Deflation reads aliasing off Gram matrices, which leaves too few digits in float32.
     deflated = shape.is_sparse and not in_program and placement.dtype == np.float64
     hessian = _hessian(shape, predictors, penalty, choices, screened, task)
-    algorithm = _algorithm(penalty, choices, screened, deflated or hessian == "block arrow")
+    algorithm = _algorithm(penalty, choices, screened, deflated or hessian == "block arrow", task)
 
     driver: Driver = "lax" if in_program else "python"
     backend: BackendName = "stream" if task == "stream" else "cpu"
     if in_program:
-        backend = "device" if mesh_of(designs) is None else "mesh"
+        backend = "mesh" if task == "mesh" or mesh_of(designs) is not None else "device"
     elif task != "stream" and _is_for_accelerator(designs, shape, predictors, placement, task):
         backend = "cpu" if screened and not placement.numpy else "accelerator"
 
@@ -58,7 +77,15 @@ def make_plan(
         plain = task == "model" and predictors == 1 and penalty is None
         plain &= options.start is None
         driver = "python" if plain and is_padded(shape) else "lax"
-    return Plan(driver, backend, hessian, algorithm, shape.is_sparse, fallback=not small)
+    # Where Python can read the statuses, the fallback is compiled only if it is needed.
+    deferred = small or (batch and placement.device is not None)
+    return Plan(driver, backend, hessian, algorithm, shape.is_sparse, fallback=not deferred)
+
+
+def with_fallback(plan: Plan) -> Plan:
+    """Return the plan for fits that `plan` has left unsettled."""
+    driver: Driver = "python" if plan.backend == "cpu" else plan.driver
+    return dataclasses.replace(plan, driver=driver, fallback=True)
 
 
 def placement_of_program(
@@ -88,12 +115,13 @@ def _hessian(
     if screened or (choices.optimiser is not None and choices.cov is None):
         return "matrix-free"
     diagonal = penalty is None or (isinstance(penalty, Ridge) and np.ndim(penalty.strength) < 2)
-    able = predictors == 1 and diagonal and choices.optimiser is None and task != "refits"
+    able = predictors == 1 and diagonal and choices.optimiser is None
+    able &= task not in ("refits", "score test")
     return "block arrow" if able and shape.large_factor else "dense"
 
 
 def _algorithm(
-    penalty: Penalty | None, choices: Choices, screened: bool, deflated: bool
+    penalty: Penalty | None, choices: Choices, screened: bool, deflated: bool, task: Task
 ) -> Algorithm:
     if choices.firth:
         return "firth"
@@ -103,7 +131,9 @@ def _algorithm(
         return "working set" if screened else "proximal newton"
     if deflated:
         return "deflation"
-    return "fisher" if choices.fisher else "newton"
+    if choices.fisher:
+        return "fisher"
+    return "scan" if task == "scan" else "newton"
 
 
 def _is_for_accelerator(

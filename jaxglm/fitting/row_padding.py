@@ -13,8 +13,8 @@ from jaxglm.fitting.result.fit import Fit
 
 _SIZES_PER_DOUBLING = 4
 """So the padding adds a tenth to the rows on average, and at most a quarter."""
-_MOST_WORK = 2**30
-"""Products in one sweep over all fits. Beyond that, padding would cost as much as compiling."""
+_MOST_WORK = 2**27
+"""Products in one sweep over all fits. Beyond that, the time that padding adds would be felt."""
 _ROW_WORK = 32
 """What a row's own terms cost, in such products."""
 

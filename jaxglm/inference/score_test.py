@@ -83,7 +83,7 @@ def score_test(
     designs = as_designs(X, family, null.layout.intercept)
     candidates = as_numbers(candidates, "candidates")
     placement = Placement.of((designs, y, options, null, candidates))
-    inputs = gather(designs, y, family, options, "batch")[0].planned(hessian="dense")
+    inputs = gather(designs, y, family, options, "score test")[0]
     if candidates.ndim not in (1, 2, 3) or candidates.shape[candidates.ndim > 1] != len(inputs.y):
         raise ValueError(
             f"`candidates` has shape {candidates.shape}, but must be (batch, {len(inputs.y)}), "

@@ -14,6 +14,8 @@ from jaxglm.runtime.promotion import custom_jvp, custom_vmap
 
 _MOST_ELIMINATED = 24
 """Up to this size, a loop of array operations solves a batch sooner than LAPACK does."""
+_MOST_UNROLLED = 8
+"""An accelerator has batched factorisations, and eliminates only what needs no loop."""
 _MOST_FOR_NUMPY = 128
 """Up to this size, SciPy's triangular solvers do not repay the time that their import takes."""
 
@@ -29,7 +31,7 @@ class Cholesky:
         self._lower: Any = None
         if not isinstance(matrix, jax.Array):
             self._lower = _factor_on_host(matrix)
-        elif len(matrix) > _MOST_ELIMINATED:
+        elif _is_factorised(matrix):
             self._lower = _factor(jax.lax.stop_gradient(matrix))
 
     def solve(self, right: Array) -> Array:
@@ -64,7 +66,7 @@ def solve_definite(matrix: Array, right: Array) -> tuple[Array, Array]:
     if not isinstance(matrix, jax.Array):
         lower = _factor_on_host(matrix)
         return _solve_on_host(matrix, lower, right), np.diag(lower) ** 2
-    if len(matrix) > _MOST_ELIMINATED:
+    if _is_factorised(matrix):
         lower = _factor(matrix)
         return _substitute(lower, right), jnp.diag(lower) ** 2
     return _solve_small(matrix, right) if len(matrix) else (right, jnp.diag(matrix))
@@ -83,6 +85,10 @@ def inverse_factors(matrices: Array) -> Array:
         return inverse_factor(matrices)
     except np.linalg.LinAlgError:
         return np.full_like(matrices, np.nan)
+
+
+def _is_factorised(matrix: Array) -> bool:
+    return len(matrix) > (_MOST_ELIMINATED if tuned_for_cpu() else _MOST_UNROLLED)
 
 
 def _is_large(matrix: np.ndarray) -> bool:
@@ -172,7 +178,8 @@ def _eliminate(matrices: Array, right: Array) -> tuple[Array, Array]:
         beyond = (jnp.arange(table.shape[1]) > j)[:, None]
         return table - multiples[:, None] * jnp.where(beyond, table[j], 0)
 
-    table = jax.lax.fori_loop(0, count, clear_column, table).transpose(2, 0, 1)
+    table = jax.lax.fori_loop(0, count, clear_column, table, unroll=not tuned_for_cpu())
+    table = table.transpose(2, 0, 1)
     pivots = jnp.sum(jnp.where(np.eye(count, dtype=bool), table[..., :count], 0), axis=-1)
     pivots = jnp.where(jnp.all(pivots > 0, axis=-1, keepdims=True), pivots, jnp.nan)
     return (table[..., count:] / pivots[..., None]).reshape(right.shape), pivots

@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import Jaxpr, jaxprs_in_params
+from jax.extend.core import jaxprs_in_params
 
 from jaxglm.runtime.arrays import Array
 from jaxglm.runtime.devices import tuned_for_cpu
@@ -17,6 +17,9 @@ from jaxglm.runtime.programs import jit
 from jaxglm.runtime.promotion import custom_vmap
 
 _CPU_LANES = 64
+"""So many members stay in cache."""
+_GPU_ROUNDS = 4
+"""An accelerator's lanes hold one member in so many, and only those wait for a slow member."""
 _GPU_GROUP = 1024
 _GPU_NUMBERS = 2**24
 """In the largest array of the members that run side by side. That keeps an accelerator busy."""
@@ -39,8 +42,7 @@ def gathering_cond[State](
         # On a CPU nothing is gained by running members side by side; a GPU would sit idle.
         group = 1
         if not tuned_for_cpu():
-            traced = jax.make_jaxpr(function)(*_take(arguments, batched[1], 0))
-            group = min(size, _GPU_GROUP, max(1, _GPU_NUMBERS // _largest_array(traced.jaxpr)))
+            group = min(size, _GPU_GROUP, _side_by_side(function, _take(arguments, batched[1], 0)))
         members = jnp.nonzero(needed, size=size + group, fill_value=jnp.argmax(needed))[0]
 
         def run_group(index: Array, results: State) -> State:
@@ -62,7 +64,7 @@ def gathering_cond[State](
 def refilling_loop[State](
     running: Callable[[State], Array], body: Callable[[State], State], state: State
 ) -> State:
-    """`lax.while_loop`. On a CPU, a large batch streams through as many lanes as stay in cache."""
+    """`lax.while_loop`. A large batch streams through lanes, and a finished member frees its own."""
     (running_, running_constants), (body_, body_constants) = (
         _without_closure(function, state) for function in (running, body)
     )
@@ -81,7 +83,11 @@ def refilling_loop[State](
         everyone = _for_everyone(state, batched[1], size)
         axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, batched[0])
         all_batched = jax.tree.map(lambda _: True, everyone)
-        if size < 2 * _CPU_LANES or not tuned_for_cpu():
+        width = _CPU_LANES
+        if not tuned_for_cpu():
+            own = _take(constants, batched[0], 0), _take(everyone, True, 0)
+            width = max(size // _GPU_ROUNDS, _side_by_side(plain, own))
+        if size < 2 * width:
             return jax.vmap(plain, (axes, 0))(constants, everyone), all_batched
 
         def run_and_refill(carry: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -93,7 +99,7 @@ def refilling_loop[State](
                 moved, going = body_(own[1], state), running_(own[0], state)
                 return jax.tree.map(lambda new, old: jnp.where(going, new, old), moved, state)
 
-            idle_allowed = jnp.where(taken < size, _CPU_LANES // 4, _CPU_LANES)
+            idle_allowed = jnp.where(taken < size, -(-width // 4), width)
             states = jax.lax.while_loop(
                 lambda states: jnp.sum(~busy(states, own[0])) < idle_allowed,
                 lambda states: jax.vmap(step, (0, axes))(states, own),
@@ -104,15 +110,16 @@ def refilling_loop[State](
             refilled = jnp.where(idle & (next_up < size), next_up, lanes)
             return taken < size, refilled, next_up[-1] + 1, _put(everyone, lanes, states)
 
-        lanes = jnp.arange(_CPU_LANES, dtype=jnp.int32)
-        carry: tuple[Any, ...] = jnp.asarray(True), lanes, jnp.int32(_CPU_LANES), everyone
+        lanes = jnp.arange(width, dtype=jnp.int32)
+        carry: tuple[Any, ...] = jnp.asarray(True), lanes, jnp.int32(width), everyone
         return jax.lax.while_loop(lambda carry: carry[0], run_and_refill, carry)[-1], all_batched
 
     return loop((running_constants, body_constants), state)
 
 
-def _largest_array(jaxpr: Jaxpr) -> int:
-    """Return the size of the largest array that a traced function computes."""
+def _side_by_side(function: Callable[..., Any], arguments: Any) -> int:
+    """Return how many members fill an accelerator, by the largest array that one computes."""
+    jaxpr = jax.make_jaxpr(function)(*arguments).jaxpr
     largest, seen, waiting = 1, {jaxpr}, [jaxpr]
     while waiting:
         for equation in waiting.pop().eqns:
@@ -120,7 +127,7 @@ def _largest_array(jaxpr: Jaxpr) -> int:
             inner = set(jaxprs_in_params(equation.params)) - seen
             seen |= inner
             waiting += inner
-    return largest
+    return max(1, _GPU_NUMBERS // largest)
 
 
 def _without_closure(function: Callable[[Any], Any], example: Any) -> tuple[Any, list[Array]]:

@@ -1,5 +1,7 @@
 """Which plan a fit gets, and that every plan reaches the same maximum."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import optax
@@ -34,6 +36,8 @@ def blank(rows, columns):
         (blank(1000, 10), {}, ("lax", "cpu", "dense", "newton")),
         (blank(1000, 10), {"task": "model"}, ("python", "cpu", "dense", "newton")),
         (blank(1000, 10), {"task": "batch"}, ("lax", "device", "dense", "newton")),
+        (blank(1000, 10), {"task": "scan"}, ("lax", "device", "dense", "scan")),
+        (blank(1000, 10), {"task": "mesh"}, ("lax", "mesh", "dense", "newton")),
         (blank(10**6, 10), {}, ("python", "cpu", "dense", "newton")),
         (blank(10**6, 10), {"task": "stream"}, ("python", "stream", "dense", "newton")),
         (blank(10**6, 10), {"penalty": jg.Firth()}, ("python", "cpu", "dense", "firth")),
@@ -76,7 +80,7 @@ def test_numpy_data_are_uploaded_only_if_that_pays(monkeypatch, shape, expected)
 def test_every_plan_reaches_the_maximum(changes):
     X, y = simulate("poisson")
     inputs, placement = gathered(X, y)
-    inputs = inputs.planned(**changes)
+    inputs = inputs._replace(plan=dataclasses.replace(inputs.plan, **changes))
     with placement.scope():
         fit, _, plan = fit_inputs(inputs, placement._replace(accelerator=accelerator()))
     assert plan == inputs.plan

@@ -64,9 +64,8 @@ class StreamBackend:
         with self.placement.scope():
             for inputs, rows, positions, cluster in self._read():
                 if model is None:
-                    model = problem_of(
-                        inputs.planned(fallback=False)._replace(penalty=None), rows, self.placement
-                    ).model
+                    model = problem_of(inputs._replace(penalty=None), rows, self.placement).model
+                    model = model._replace(centres=None)
                 if CPUBackend(rows, self.placement).sum(_unusable, model, light=True) and (
                     fault := fault_in(
                         rows, inputs, model.family, model.layout, names._replace(rows=positions)
