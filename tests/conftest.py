@@ -3,7 +3,7 @@ import os
 
 import jax
 import pytest
-from support import ROUTES
+from support import ROUTES, accelerator
 
 from jaxglm._plan import planning
 
@@ -45,3 +45,24 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listener)
     yield events
     jax.monitoring.unregister_event_duration_listener(listener)
+
+
+@pytest.fixture
+def fetches(monkeypatch):
+    """The size of each array that the host reads from the accelerator.
+
+    `jax.transfer_guard` does not see these reads when a CPU stands in for it.
+    """
+    sizes, array_type = [], type(jax.device_put(0))
+
+    def watched(read):
+        def call(array, *arguments):
+            if accelerator() in array.devices() and array._npy_value is None:
+                sizes.append(array.size)
+            return read(array, *arguments)
+
+        return call
+
+    monkeypatch.setattr(array_type, "_value", property(watched(array_type._value.fget)))
+    monkeypatch.setattr(array_type, "__buffer__", watched(array_type.__buffer__))
+    return sizes

@@ -43,8 +43,9 @@ from jaxglm.runtime.programs import jit
 from jaxglm.runtime.progress import progress
 
 _CPU_CHUNK = 2**18
-_GPU_CHUNK = 2**27
-"""Numbers in a chunk's per-row arrays."""
+"""Numbers in each of a chunk's per-row arrays."""
+_GPU_CHUNK = 2**29
+"""The same in bytes."""
 _CPU_REFITS, _GPU_REFITS = 8, 1024
 """A CPU gains nothing from long fits side by side. An accelerator would sit idle without."""
 
@@ -142,7 +143,9 @@ def fit_many(
         if mesh is not None and placement.device is not None:
             inputs = put(inputs.with_fallback(), mesh)
         over = mesh_of(inputs) or mesh
-        chunk = _chunk_size(inputs, size if over is None else -(-size // over.size))
+        chunk = _chunk_size(
+            inputs, placement.dtype, size if over is None else -(-size // over.size)
+        )
         return _in_one_program(inputs, placement.dtype, chunk, over)
 
 
@@ -196,14 +199,14 @@ def _batch_size(inputs: Inputs) -> int:
     return sizes.pop()
 
 
-def _chunk_size(inputs: Inputs, size: int) -> int:
+def _chunk_size(inputs: Inputs, dtype: np.dtype, size: int) -> int:
     """A power of two, so that batches of other sizes mostly reuse the compiled program."""
     rows, width = inputs.designs[0].panels[0].shape[0], sum(d.width for d in inputs.designs)
     own = sum(math.prod(values.shape[1:]) for values in batches(inputs))
     if not tuned_for_cpu():
         # Fits that share a narrow X need no weighted copies of it.
         copied = max(rows if has_few_pairs(width) else rows * width, own)
-        per_fit = len(inputs.family.parts) ** 2 * max(copied, 8 * width**2)
+        per_fit = dtype.itemsize * len(inputs.family.parts) ** 2 * max(copied, 8 * width**2)
         return min(2 ** math.ceil(math.log2(size)), max(1, _GPU_CHUNK // per_fit))
     per_fit = max(min(rows, 1024), own // 8, width**2)
     wanted = min(_CPU_CHUNK / per_fit, size / CORES)
@@ -238,7 +241,7 @@ def _fit_members(inputs: Inputs, dtype: np.dtype, chunk: int) -> Fit:
 
 def _on_accelerator(inputs: Inputs, placement: Placement, size: int) -> Fit:
     """As `_in_chunks`, for a batch that stays on its device. Only the statuses leave it."""
-    chunk = _chunk_size(inputs, size)
+    chunk = _chunk_size(inputs, placement.dtype, size)
     fits = _in_one_program(inputs, placement.dtype, chunk, None)
     members = np.flatnonzero(jax.device_get(fits.status) != Status.CONVERGED).astype(np.int32)
     inputs, width = inputs.with_fallback(), _fallback_size(chunk)
@@ -271,7 +274,7 @@ def _in_chunks(inputs: Inputs, placement: Placement, size: int, mesh: Mesh | Non
         for design in inputs.designs
     )
     shared = inputs._replace(designs=tuple(designs))
-    chunk = _chunk_size(inputs, -(-size // devices))
+    chunk = _chunk_size(inputs, placement.dtype, -(-size // devices))
     whole: Any = None
     members = np.arange(size)
     for attempt, width in ((shared, chunk), (shared.with_fallback(), _fallback_size(chunk))):

@@ -20,6 +20,8 @@ _CPU_LANES = 64
 """So many members stay in cache."""
 _GPU_ROUNDS = 4
 """An accelerator's lanes hold one member in so many, and only those wait for a slow member."""
+_LEAST_GPU_LANES = 4096
+"""Fewer members seldom include a slow one, and lanes have products of their own to compile."""
 _GPU_GROUP = 1024
 _GPU_NUMBERS = 2**24
 """In the largest array of the members that run side by side. That keeps an accelerator busy."""
@@ -64,7 +66,7 @@ def gathering_cond[State](
 def refilling_loop[State](
     running: Callable[[State], Array], body: Callable[[State], State], state: State
 ) -> State:
-    """`lax.while_loop`. A large batch streams through lanes, and a finished member frees its own."""
+    """`lax.while_loop`. A large batch streams through lanes, which are refilled as fits end."""
     (running_, running_constants), (body_, body_constants) = (
         _without_closure(function, state) for function in (running, body)
     )
@@ -86,7 +88,7 @@ def refilling_loop[State](
         width = _CPU_LANES
         if not tuned_for_cpu():
             own = _take(constants, batched[0], 0), _take(everyone, True, 0)
-            width = max(size // _GPU_ROUNDS, _side_by_side(plain, own))
+            width = max(size // _GPU_ROUNDS, _side_by_side(plain, own), _LEAST_GPU_LANES)
         if size < 2 * width:
             return jax.vmap(plain, (axes, 0))(constants, everyone), all_batched
 

@@ -184,14 +184,17 @@ def test_a_large_factor_is_eliminated(sweeps):
     assert_same(found.se, expected.se, 1e-6)
 
 
-def test_a_batch_compiles_the_fallback_only_if_a_member_needs_it(x64, compilations):
+def test_a_batch_compiles_the_fallback_only_if_a_member_needs_it(x64, compilations, fetches):
     X, y = simulate("logit")
     Y = np.stack([y, 1 - y, X[:, 1] > 0])
     healthy, mixed = on_device(X, Y[[0, 1, 0]]), on_device(X, Y)
     with jax.transfer_guard("disallow"):
         jg.fit_many(*healthy, FAMILIES["logit"])
         assert "jit(_refitted)" not in [event["fun_name"] for event in compilations]
+        compilations.clear()
         fits = jg.fit_many(*mixed, FAMILIES["logit"])
+    assert [event["fun_name"] for event in compilations] == ["jit(_refitted)"]
+    assert fetches == [3, 3]  # the statuses, once in each call
     assert fits.coef.devices() == {accelerator()}
     assert fits.status.tolist() == [jg.Status.CONVERGED] * 2 + [jg.Status.SEPARATED]
     assert_same(fits.coef[1], -irls("logit", X, y)[0])

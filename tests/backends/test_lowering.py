@@ -1,14 +1,17 @@
 """The programs that are traced for an accelerator, checked without one."""
 
 import re
+import sys
 
 import jax
 import numpy as np
 import pytest
-from support import assert_matches, assert_same, irls, simulate
+from jax.extend.core import jaxprs_in_params
+from support import accelerator, assert_matches, assert_same, irls, simulate
 
 import jaxglm as jg
 from jaxglm.design import Coded
+from jaxglm.runtime import batching
 
 X, Y = simulate("logit", n=5000)
 
@@ -44,6 +47,40 @@ def test_grouped_branch_of_a_gpu_gives_the_same_results(monkeypatch, x64):
     found = jax.vmap(lambda y: jg.fit(design, y, "binomial"))(batch)
     assert_same(found.status, expected.status)
     assert_same(found.coef, expected.coef)
+
+
+def test_a_gpus_lanes_fit_every_member(monkeypatch, x64):
+    for module in ("fitting.fit_many", "runtime.batching", "linalg.dense"):
+        monkeypatch.setattr(sys.modules[f"jaxglm.{module}"], "tuned_for_cpu", lambda: False)
+    monkeypatch.setattr(batching, "_LEAST_GPU_LANES", 1)
+    monkeypatch.setattr(batching, "_GPU_NUMBERS", 1)
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(np.exp(2 + rng.normal(size=(23, 4)) @ X[:51].T / 2))
+    fits = jg.fit_many(*jax.device_put((X[:51], counts), accelerator()), "poisson")
+    assert np.ptp(fits.iterations) > 1
+    assert_same(fits.coef, [irls("poisson", X[:51], y)[0] for y in counts])
+
+
+@pytest.mark.parametrize("width", [4, 20])
+def test_a_scan_keeps_int8_and_has_no_loop_over_columns_or_fits(tuned_for_gpu, width):
+    def scan(X, y, varying):
+        return jg.fit_many(X, y, "binomial", varying=varying, start=np.zeros(width + 1))
+
+    shapes = ((103, width), np.float32), ((103,), np.float32), ((37, 103), np.int8)
+    traced = jax.make_jaxpr(scan)(*(jax.ShapeDtypeStruct(*each) for each in shapes))
+    loops = list(loops_in(traced.jaxpr))
+    lengths = {loop.params.get("length") for loop in loops if loop.params.get("unroll") == 1}
+    assert not lengths & {width + 1, 37}
+    carried = {v.aval.dtype for loop in loops for v in loop.invars if v.aval.shape == (37, 103, 1)}
+    assert carried == {np.dtype(np.int8)}
+
+
+def loops_in(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive.name in ("while", "scan"):
+            yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from loops_in(inner)
 
 
 def test_a_gpus_blocks_count_every_row_once(tuned_for_gpu, x64):
