@@ -140,6 +140,11 @@ class Placement(NamedTuple):
             with self.scope():  # a thread does not inherit it
                 return function(item)
 
+        if 0 < len(items) <= CORES:  # this thread takes one, which spares it the wait for another
+            others = [_POOL.submit(scoped, item) for item in items[1:]]
+            yield scoped(items[0])
+            yield from map(Future.result, others)
+            return
         waiting: collections.deque[Future[Result]] = collections.deque()
         for item in items:
             waiting.append(_POOL.submit(contextvars.copy_context().run, scoped, item))
@@ -179,27 +184,31 @@ class Packed(Node):
         self.vector = jnp.concatenate([leaf.ravel() for leaf in leaves])
 
     def on_host(self) -> Any:
-        vector, leaves, at = np.asarray(self.vector), [], 0
+        vector, leaves, at = np.array(self.vector), [], 0
         for shape, dtype in self.specs:
             size = math.prod(shape)
-            leaves.append(vector[at : at + size].astype(dtype).reshape(shape)[()])
+            leaf = vector[at : at + size].reshape(shape) if shape else vector[at]
+            leaves.append(leaf.astype(dtype, copy=False))
             at += size
         return jax.tree.unflatten(self.structure, leaves)
+
+
+def packing(
+    function: Callable[..., Any], static: tuple[int, ...] = (), effort: str = "some"
+) -> Callable[..., Packed]:
+    """`jax.jit`, with the results packed. They must be floats or small integers.
+
+    `effort` is the compiler's: "least", "some" or "full", by how long the program will run.
+    """
+    packed = functools.wraps(function)(lambda *arguments: Packed(function(*arguments)))
+    return jit(packed, static, _COMPILER_OPTIONS[effort])
 
 
 def compiled[Result](
     function: Callable[..., Result], static: tuple[int, ...] = (), effort: str = "some"
 ) -> Callable[..., Result]:
-    """`jax.jit`, but NumPy arguments give NumPy results. Those must be floats or small integers.
-
-    `effort` is the compiler's: "least", "some" or "full", by how long the program will run.
-    """
-    plain = jit(function, static)
-    packed = jit(
-        functools.wraps(function)(lambda *arguments: Packed(function(*arguments))),
-        static,
-        _COMPILER_OPTIONS[effort],
-    )
+    """`jax.jit`, but NumPy arguments give NumPy results, by way of `packing`."""
+    plain, packed = jit(function, static), packing(function, static, effort)
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Result:

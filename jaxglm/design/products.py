@@ -15,6 +15,8 @@ _MOST_PAIRS = 1024
 _STRIP = 128
 _MOST_WEIGHTED = 2**25
 """The numbers in those weighted copies of a shared X that a batch holds at one time."""
+_PANEL = 4
+"""XLA's CPU multiplies narrow matrices so many columns at a time, and odd ones far more slowly."""
 
 
 def weighted_product(a: Array, weight: Array, b: Array | None = None) -> Array:
@@ -40,6 +42,9 @@ def _tuned(weight: Array, matrices: tuple[Array, ...]) -> Array:
     width = a.shape[1]
     if len(matrices) == 2 or not tuned_for_cpu():
         return _plain(weight, matrices)
+    if width < 2 * _PANEL and width % _PANEL and width > 1:
+        padded = jax.lax.optimization_barrier(jnp.pad(a, ((0, 0), (0, -width % _PANEL))))
+        return _tuned.fun(weight, (padded,))[:width, :width]
     # XLA would fold the transpose into the product, whose kernels are then up to twice as slow.
     weighted = jax.lax.optimization_barrier(a.T * weight)
     if width < 2 * _STRIP:

@@ -296,7 +296,7 @@ class Likelihood(Parameterised, abc.ABC):
 
     @property
     def quadratic(self) -> bool:
-        """Whether the information is the same for all coefficients."""
+        """Whether the mean is the linear predictor, and the information does not depend on it."""
         return False
 
     @property

@@ -14,7 +14,7 @@ from jaxglm.backends.cpu.repeats import without_repeats
 from jaxglm.backends.cpu.threads import WindowBackend
 from jaxglm.backends.factory import resident_backend
 from jaxglm.backends.mesh import differentiable_backend, without_sharding_types
-from jaxglm.backends.placement import Placement, compiled
+from jaxglm.backends.placement import Placement, packing
 from jaxglm.backends.protocol import Backend
 from jaxglm.fitting.arguments import BY_ROW, Inputs, PenaltySums, problem_of, rows_of
 from jaxglm.fitting.column_padding import Padding
@@ -63,7 +63,7 @@ def _by_plan(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:
         backend, optimum = solve_screened(rows, problem, placement)
         return jax.tree.map(lambda leaf: leaf[()], assemble(backend, optimum, problem))
     if plan.driver == "lax":
-        fit, cause = _fit_window(WindowBackend.of_all(rows, placement.dtype), problem)
+        fit, cause = _fit_window(WindowBackend.of_all(rows, placement.dtype), problem).on_host()
         return dataclasses.replace(fit, family=problem.model.family.untabulated()), cause
     if not plan.fallback:
         padding = Padding.of(rows, problem.model.layout, placement)
@@ -92,7 +92,7 @@ def fit_from_host(backend: Backend, problem: Problem) -> tuple[Fit, Array]:
     return jax.tree.map(lambda leaf: leaf[()], found)  # scalars, not arrays without axes
 
 
-@compiled
+@packing
 def _fit_window(window: WindowBackend, problem: Problem) -> tuple[Fit, Array]:
     result, cause = assemble(window, solve(window, problem), problem)
     return dataclasses.replace(result, family=None), cause  # type: ignore[arg-type]

@@ -12,7 +12,7 @@ import numpy as np
 from jaxglm.backends.block_sizes import Shape, block_rows, chunks_of, small_capacity
 from jaxglm.backends.cpu.vectorised import Vectorised
 from jaxglm.backends.device import DeviceBackend, has_blocks, is_light
-from jaxglm.backends.placement import Placement, compiled
+from jaxglm.backends.placement import Packed, Placement, packing
 from jaxglm.backends.protocol import added, scaled
 from jaxglm.design import Compressed, Window
 from jaxglm.design.rows import Rows
@@ -97,13 +97,13 @@ class CPUBackend:
         block = self._blocks[light]
         firsts = [np.int32((every // 2 - span.start // block) % every) for span in self._spans]
 
-        def add_chunk(index: int) -> Any:
-            return self._part(
-                self._chunk(index), function, light, arguments, firsts[index], np.int32(every)
-            )
+        def add_chunk(index: int) -> Packed:
+            chunk, first = self._chunk(index), firsts[index]
+            part = self._part(chunk, function, light, arguments, first, np.int32(every))
+            return part.replace(vector=np.asarray(part.vector))
 
         sampled = [i for i, s in enumerate(self._spans) if firsts[i] * block < s.stop - s.start]
-        sums, seen = added(self._placement.map(add_chunk, sampled))
+        sums, seen = added(self._placement.map(add_chunk, sampled)).on_host()
         return sums if every == 1 else scaled(sums, self.rows / seen)
 
     def map[Sum](self, function: Callable[..., Sum], *arguments: Any) -> Sum:
@@ -121,8 +121,8 @@ def _vectorised_part[Sum](backend: DeviceBackend, function: Callable[..., Sum], 
 
 
 _PARTS = {
-    "least": compiled(DeviceBackend.part, (1, 2), "least"),
-    "full": compiled(_vectorised_part, (1, 2), "full"),
+    "least": packing(DeviceBackend.part, (1, 2), "least"),
+    "full": packing(_vectorised_part, (1, 2), "full"),
 }
 
 

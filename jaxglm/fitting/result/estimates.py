@@ -106,19 +106,18 @@ class Estimates(NamedTuple):
             self.undetermined.any() or self.failed.any() or null.vector.any()
         )
 
-        def times(matrix: Array, *vectors: Array) -> Array:
+        def times(matrix: Array, *vectors: Array) -> list[Array]:
             own = xp.stack(vectors, -1)[..., at, :]
-            product = own[..., :1, :] + matrix @ own[..., 1:, :] if intercept else matrix @ own
-            return xp.moveaxis(product, -1, 0)
+            product = matrix @ own[..., int(intercept) :, :]
+            if intercept:
+                product += own[..., :1, :]
+            return [product[..., k] for k in range(len(vectors))]
 
         if ordinary:  # spare the other products, and a copy of X
             (value,) = times(matrix, self.finite)
             finite = np.isfinite(value)
-            return (
-                value if finite.all() else np.where(finite, value, np.nan),
-                finite,
-                np.ones_like(finite),
-            )
+            value[~finite] = np.nan
+            return value, finite, np.ones_like(finite)
         vectors = self.finite, self.direction, self.undetermined, null.vector
         value, along, loose, aliased = times(matrix, *vectors)
         loose_terms, tolerance = times(abs(matrix), abs(self.undetermined), null.tolerance)

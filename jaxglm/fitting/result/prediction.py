@@ -44,7 +44,8 @@ def predict(
     later = set(filter(is_offset_column, layout.options))
     if lacking := sorted(later.difference(columns or ())):
         raise ValueError(f"The fit had the `columns` {lacking}, so a prediction needs them too.")
-    if unknown := set(columns or ()).difference(later, *(f.names for f in fit.family.functions)):
+    further = set(columns or ()) - later
+    if further and (unknown := further.difference(*(f.names for f in fit.family.functions))):
         raise ValueError(
             f"No function of the family or link takes the `columns` {sorted(unknown)}."
         )
@@ -70,17 +71,20 @@ def _predictions(
 ) -> Array:
     layout = fit.layout
     matrices = Design(matrices).with_values(placement.cast).panels
-    given, columns = jax.tree.map(placement.cast, (given, columns))
     family = fit.family.with_extra(placement.cast)
     estimates = fit.estimates._replace(cov=None, unreplicated=None)  # type: ignore[arg-type]
     estimates = jax.tree.map(lambda x: x if x.dtype == bool else placement.cast(x), estimates)
-    estimates = jax.device_get(estimates) if placement.on_host else estimates
+    if placement.on_host and not placement.numpy:
+        estimates = jax.device_get(estimates)
     xp, count = namespace(matrices), matrices[0].shape[-2]
     if scale == "response" and (len(family.parts) > 1 or family.holds_intercept):
         # Infinities that meet in one mean would give NaN. The finite part lies far enough out.
         estimates = estimates.at_finite_point()
     predictors, estimable = _predictors(estimates, layout, matrices)
-    given, columns = ({k: _per_row(v, k, count) for k, v in d.items()} for d in (given, columns))
+    given, columns = (
+        {name: _per_row(placement.cast(value), name, count) for name, value in values.items()}
+        for values in (given, columns)
+    )
     first = total_offset(given.get("offset"), given.get("exposure"))
     predictors = with_offsets(predictors, offsets_by_part(layout.parts, first, columns))
 
@@ -93,7 +97,7 @@ def _predictions(
         return _mean_response(family, eta, free, columns)
 
     eta, known = stacked(predictors), stacked(estimable)
-    found = eta if scale == "link" else response(eta)
+    found = eta if scale == "link" or family.quadratic else response(eta)
     if isinstance(known, jax.Array) or not known.all():
         if scale == "response" and predictors[1:]:
             # A mean may not depend on a predictor, as on the count behind a certain zero.
