@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxglm._plan import Plan
 from jaxglm.backends.block_sizes import Shape, accelerator_block_rows
+from jaxglm.backends.device import DeviceBackend
 from jaxglm.backends.placement import Packed, Placement
 from jaxglm.backends.protocol import added, scaled
 from jaxglm.design import Design
@@ -24,7 +25,7 @@ from jaxglm.runtime.programs import jit
 _RESIDENT_SHARE = 0.7
 """Of the device's free memory. NumPy data that need more are uploaded anew in each sweep."""
 _MOST_COPIED = 2**29
-"""In bytes. Larger arrays on the device are cut into blocks anew in each sweep."""
+"""In bytes. Of larger arrays on the device, no second copy is kept."""
 _FEW_ROWS = 64
 """Enough to tell which columns lie far from zero."""
 
@@ -35,10 +36,8 @@ class _Block(NamedTuple):
     """How many of its rows count. The others repeat the last of those."""
 
     def rows(self) -> Rows:
-        """Inside a program: in the float type of `y`, which X may lack until now."""
-        rows, dtype = self.values, self.values.y.dtype
-        designs = tuple(d.with_values(lambda X: X.astype(dtype)) for d in rows.designs)
-        return rows._replace(designs=designs, present=jnp.arange(len(rows.y)) < self.filled)
+        rows = self.values.in_one_float_type()
+        return rows._replace(present=jnp.arange(len(rows.y)) < self.filled)
 
 
 class AcceleratorBackend:
@@ -51,6 +50,10 @@ class AcceleratorBackend:
         self._filled = functools.cache(lambda count: placement.put(np.int32(count)))
         self._kept: dict[tuple[int, int], _Block] = {}
         self._keeps_all = _has_room(rows, placement.device)
+        self._in_place = None
+        if not (self._keeps_all or isinstance(rows.y, np.ndarray)):
+            with placement.scope():
+                self._in_place = DeviceBackend(rows, plan, family)
 
     @functools.cached_property
     def designs(self) -> tuple[Design, ...]:
@@ -62,6 +65,8 @@ class AcceleratorBackend:
         stride = self._stride(every)
         with self._placement.scope():
             given = self._placement.put(arguments)
+            if self._in_place is not None and light and stride == 1:
+                return jax.device_get(_summed_in_place(self._in_place, function, given)).on_host()
             parts = (_summed(block, function, given) for block in self._blocks(stride))
             sums = jax.device_get(added(parts)).on_host()
         return sums if stride == 1 else scaled(sums, self.rows / -(-self.rows // stride))
@@ -130,7 +135,6 @@ def _filled(array: np.ndarray, chosen: range, size: int) -> np.ndarray:
 
 @functools.partial(jit, static_argnums=3)
 def _gathered(rows: Rows, start: Array, stride: Array, size: int) -> Rows:
-    """The one program that depends on the number of rows."""
     chosen = start + stride * jnp.arange(size, dtype=start.dtype)
     return jax.tree.map(lambda array: array.at[chosen].get(mode="clip"), rows)
 
@@ -144,6 +148,14 @@ def _thinned(block: _Block) -> Rows:
 @functools.partial(jit, static_argnums=1)
 def _summed[Sum](block: _Block, function: Callable[..., Sum], arguments: Iterable[Any]) -> Packed:
     return Packed(function(block.rows(), *arguments))
+
+
+@functools.partial(jit, static_argnums=1)
+def _summed_in_place[Sum](
+    backend: DeviceBackend, function: Callable[..., Sum], arguments: Iterable[Any]
+) -> Packed:
+    """Copying the blocks would double the time of a light sum, which also compiles quickly."""
+    return Packed(backend.sum(lambda rows: function(rows.in_one_float_type(), *arguments)))
 
 
 @functools.partial(jit, static_argnums=1)

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from jaxglm.design.design import Design
 from jaxglm.runtime.arrays import Array, namespace
@@ -32,6 +32,12 @@ class Rows(NamedTuple):
     @property
     def stored(self) -> float:
         return max(1, sum(design.stored for design in self.designs))
+
+    def in_one_float_type(self) -> Self:
+        """With X in the float type of `y`. It is kept as it was given until a block is used."""
+        dtype = self.y.dtype
+        designs = tuple(d.with_values(lambda X: X.astype(dtype)) for d in self.designs)
+        return self._replace(designs=designs)
 
     @property
     def factors(self) -> list[Array]:

@@ -89,6 +89,19 @@ def test_data_that_do_not_fit_pass_through_the_device(x64, small_blocks, monkeyp
         assert_matches(fit, irls("logit", X, y), rtol=1e-6)
 
 
+def test_scores_read_a_large_device_array_in_place(x64, small_blocks, monkeypatch):
+    """Only the sample and the exact product copy their blocks. X is converted a block at a time."""
+    monkeypatch.setattr(backend, "_has_room", lambda rows, device: False)
+    copies, gather = [], backend._gathered
+    monkeypatch.setattr(backend, "_gathered", lambda *given: copies.append(1) or gather(*given))
+    X, y = simulate("logit", n=40_000)
+    X = X.astype(np.float32)
+    with pinned():
+        fit = jg.fit(*on_device(X, y), "binomial")
+    assert_matches(fit, irls("logit", X.astype(float), y), rtol=1e-6)
+    assert len(copies) < 2 * len(X) / 4096
+
+
 def test_small_work_stays_on_the_cpu_unless_the_device_is_named(x64, sweeps):
     X, y = simulate("logit")
     fit = jg.fit(*on_device(X, y), "binomial")
