@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse, special
 
 import jaxglm as jg
+from jaxglm._plan import planning
 
 # Mean, its slope in eta, and the variance function.
 MODELS = {
@@ -98,6 +99,19 @@ def fit_sparsely(X, y, family, **options):
         return jg.fit(sparse.csr_array(X), y, family, **options)
 
 
+def fit_with_elimination(X, y, family, **options):
+    """The longest run of columns that share no row, even of one, counts as a large factor."""
+    with planning(large_factor=1):
+        return fit_sparsely(X, y, family, **options)
+
+
+def fit_from_blocks(X, y, family, **options):
+    arrays = {"X": X, "y": y} | options
+    blocks = [{name: array[k::2] for name, array in arrays.items()} for k in range(2)]
+    with quietly():
+        return jg.fit(blocks, None, family)
+
+
 def fit_under_jit(X, y, family, **options):
     with jax.enable_x64(True):
         return jax.device_get(_jitted(family, *_padded(X, y, options)))
@@ -131,6 +145,8 @@ ROUTES = (
     fit_eagerly,
     fit_from_frame,
     fit_sparsely,
+    fit_with_elimination,
+    fit_from_blocks,
     fit_under_jit,
     fit_under_vmap,
     fit_on_accelerator,
