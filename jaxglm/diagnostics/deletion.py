@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxglm.design.rows import Rows
+from jaxglm.fitting.result.scores import outer_products
 from jaxglm.objectives import row_terms
 from jaxglm.objectives.block_sums import Block, Point
 from jaxglm.objectives.information import reported_terms
@@ -64,23 +65,16 @@ def information_sums(
         information=block.matrix(information),
         link_cross=block.vector(row_terms.Slopes(*jnp.split(weighted, [len(block.designs)]))),
         link_size=jnp.sum(jnp.abs(weighted * square)),
-        score_squares=jnp.sum(score.eta**2 / _repeats(block)),
+        score_squares=jnp.sum(score.eta**2 / block.repeats),
         curvature=jnp.sum(jnp.trace(information.eta)),
     )
-
-
-def _repeats(block: Block) -> Array:
-    repeats = block.each.rows.freq_weights
-    return 1 if repeats is None else jnp.where(block.active, repeats, 1)
 
 
 def hc3_meat(rows: Rows, model: RowModel, point: Point, choices: Choices, metric: Array) -> Array:
     block = Block(rows, model, point._replace(guarded=True))
     deleted_score = jnp.nan_to_num(_deletion(block, choices, metric).deleted_score.T)
-    count = len(block.designs)
-    eta, extra = jnp.split(deleted_score[:, None] * deleted_score * _repeats(block), [count])
-    products = row_terms.Curvatures(eta[:, :count], extra[:, :count], extra[:, count:])
-    return block.matrix(products)
+    scores = row_terms.Slopes(*jnp.split(deleted_score, [len(block.designs)]))
+    return block.matrix(outer_products(scores, 1 / block.repeats))
 
 
 def row_covariances(rows: Rows, model: RowModel, point: Point, cov: Array) -> Array:
@@ -105,7 +99,7 @@ def row_diagnostics(
     return found, LinkTestTerms(
         score=jnp.sum(score * left, axis=0),
         information=jnp.sum(left[:, None] * information * left, axis=(0, 1)),
-        deleted_score=jnp.sum(found.deleted_score.T * left, axis=0) * _repeats(block),
+        deleted_score=jnp.sum(found.deleted_score.T * left, axis=0) * block.repeats,
     )
 
 
@@ -115,9 +109,7 @@ def _deletion(block: Block, choices: Choices, metric: Array) -> Deletion:
     spread = block.counted(
         block.whole_spread(metric) if is_sparse else _covariance_from_root(block, metric)
     )
-    score, information = (
-        term.joined() / _repeats(block) for term in reported_terms(block, choices)
-    )
+    score, information = (term.joined() / block.repeats for term in reported_terms(block, choices))
     hat = jnp.sum(information[:, :, None] * spread, axis=1)
     deleted_score = _solve(jnp.eye(len(hat))[..., None] - hat, score)
     distance = jnp.sum(deleted_score[:, None] * spread * deleted_score, axis=(0, 1))

@@ -103,7 +103,7 @@ def _refuse_nan_start(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> Non
         )
 
 
-def limit_note(fit: Fit, names: Names) -> str | None:
+def limit_note(fit: Fit, names: Names, takes_penalty: bool = True) -> str | None:
     """Word the warning for a fit whose maximum is at infinity or on an edge, if it is."""
     if fit.status not in (Status.SEPARATED, Status.BOUNDARY):
         return None
@@ -119,10 +119,11 @@ def limit_note(fit: Fit, names: Names) -> str | None:
         if isinstance(fit.family, ZeroInflated) and not affected[layout.slices[0]].any():
             return _zero_part_note(fit, fit.family, named)
         firth = "" if against_firth(fit.family) else "Firth() or "
+        penalty = f", or add penalty={firth}Ridge(strength)" if takes_penalty else ""
         return (
             f"Separation: some responses are predicted perfectly, so {named} cannot be estimated "
             "finitely. The other results are their limits. For finite estimates, merge or drop "
-            f"those terms, or add penalty={firth}Ridge(strength)."
+            f"those terms{penalty}."
         )
     if not terms:
         return (

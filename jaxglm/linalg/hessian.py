@@ -183,9 +183,6 @@ class Factorisation:
     def inverse(self) -> Array | LowRank:
         return self._schur.inverse(self._cholesky.inverse())
 
-    def inverse_diagonal(self) -> Array:
-        return self.inverse().diagonal()
-
 
 factorise = Factorisation
 

@@ -81,6 +81,12 @@ class Block:
         self.each = Each(rows._replace(designs=()), tuple(eta))
         self.weight = self.counted(rows.weight)
 
+    @property
+    def repeats(self) -> Array:
+        """The frequency weights, with 1 where a row does not count, so that they can divide."""
+        repeats = self.each.rows.freq_weights
+        return 1 if repeats is None else jnp.where(self.active, repeats, 1)
+
     def counted[Terms](self, terms: Terms) -> Terms:
         return jax.tree.map(lambda term: jnp.where(self.active, term, 0), terms)
 

@@ -9,26 +9,25 @@ import jax.numpy as jnp
 
 from jaxglm.backends.protocol import Backend
 from jaxglm.design.rows import Rows
-from jaxglm.linalg.dense import invert, solve_definite
+from jaxglm.linalg.dense import Cholesky, invert
+from jaxglm.linalg.hessian import holding
 from jaxglm.objectives import row_terms
 from jaxglm.objectives.block_sums import Block, Point, Sums, expected_sums, observed_sums
 from jaxglm.objectives.problem import Problem, RowModel
 from jaxglm.objectives.row_terms import Curvatures, Slopes
-from jaxglm.runtime.arrays import Array, namespace, stop_gradient
+from jaxglm.runtime.arrays import Array, stop_gradient
 
 
 def firth_sums(backend: Backend, problem: Problem, point: Point, aliased: Array) -> Sums:
     """The penalised sums. For the `aliased`, the score is zero and the information the identity."""
-    xp, model = namespace(point), problem.model
+    model = problem.model
     sums = backend.sum(observed_sums if model.family.canonical else expected_sums, model, point)
     # A failed member of a batch has no information, and must still have a finite derivative.
     idle = aliased if point.differentiable is None else aliased | ~point.differentiable
-    in_play = ~idle & ~idle[:, None]
-    information = xp.where(in_play, sums.information, xp.diag(idle))
+    in_play, information = ~idle & ~idle[:, None], holding(sums.information, idle)
     score, correction = backend.sum(_adjustment, model, point, invert(information) * in_play)
-    pivots = solve_definite(*stop_gradient((information, score)))[1]
     return sums._replace(
-        merit=sums.merit + xp.sum(xp.log(pivots)) / 2,
+        merit=sums.merit + Cholesky(stop_gradient(information)).logdet() / 2,
         score=(sums.score + score) * ~idle,
         information=information + correction * in_play,
     )

@@ -32,7 +32,7 @@ def test_arithmetic(run, stored):
 def factorised(matrix, right):
     factors = hessian.factorise(matrix)
     inverse = written_out(factors.inverse())
-    return factors.solve(right), factors.logdet(), inverse, factors.inverse_diagonal()
+    return factors.solve(right), factors.logdet(), inverse, factors.inverse().diagonal()
 
 
 @both_drivers

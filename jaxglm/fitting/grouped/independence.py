@@ -14,7 +14,7 @@ from jaxglm._status import ConvergenceError, FitWarning, Status
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood, Values
 from jaxglm.fitting.fit import fit_named
-from jaxglm.fitting.grouped.maximum import checked, column_basis
+from jaxglm.fitting.grouped.maximum import column_basis, grouped_problem
 from jaxglm.fitting.messages import Names
 from jaxglm.fitting.options import MAX_ITER, Options
 from jaxglm.fitting.result.prediction import predict
@@ -53,7 +53,7 @@ class IndependenceFit:
                 f"{len(family.parts)}. For its standard errors, use glm(..., cluster=)."
             )
         dense = np.asarray(X)
-        rows, self.problem, self.placement = checked(dense, y, extended or family, options)
+        rows, self.problem, self.placement = grouped_problem(dense, y, extended or family, options)
         start = {k: v for k, v in self.problem.start.items() if k in ("coef", *family.estimated)}
         own = options._replace(start=start, tol=None, max_iter=MAX_ITER, on_failure="error")
         with warnings.catch_warnings(action="ignore", category=FitWarning):

@@ -9,10 +9,10 @@ from jaxglm.backends.placement import Placement
 from jaxglm.design.rows import Rows
 from jaxglm.families import Binomial
 from jaxglm.fitting.grouped.maximum import (
-    checked,
     column_basis,
     find_maximum,
     grouped_fit,
+    grouped_problem,
     require_solution,
 )
 from jaxglm.fitting.options import Options
@@ -41,7 +41,7 @@ class MatchedFit(NamedTuple):
 
 def fit_matched_sets(X: np.ndarray, y: np.ndarray, options: Options, sets: Groups) -> MatchedFit:
     """Every one of the `sets` must have both cases and controls."""
-    rows, problem, placement = checked(X, y, ODDS, options)
+    rows, problem, placement = grouped_problem(X, y, ODDS, options)
     with placement.host.scope():
         return _fit(X, rows, problem, placement, sets)
 

@@ -44,7 +44,7 @@ class GroupedFit(Fit):
         return self.df_groups
 
 
-def checked(
+def grouped_problem(
     X: np.ndarray, y: Array, family: Likelihood, options: Options
 ) -> tuple[Rows, Problem, Placement]:
     """Check and convert the arguments as `fit` does. The placement is that of the plan."""

@@ -86,13 +86,8 @@ def _hat_matrices(block: Block, information: Curvatures, inverse: Array) -> Arra
     predictor's own variance would then depend on where the columns have their zero.
     """
     if any(block.layout.thresholds):
-        return _times(information.joined(), block.whole_spread(inverse)) / _repeats(block)
-    return _times(information.eta, block.spread(inverse)) / _repeats(block)
-
-
-def _repeats(block: Block) -> Array:
-    repeats = block.each.rows.freq_weights
-    return 1 if repeats is None else jnp.where(block.active, repeats, 1)
+        return _times(information.joined(), block.whole_spread(inverse)) / block.repeats
+    return _times(information.eta, block.spread(inverse)) / block.repeats
 
 
 def _row_meat(
@@ -106,7 +101,7 @@ def _row_meat(
         for _ in range(1 if choices.cov == "HC2" else 2):
             scores = _transformed(root, scores)
         pulls = _unit_leverage_score(block, *jax.lax.stop_gradient((root, information)))
-    products = outer_products(scores, _repeats(block))
+    products = outer_products(scores, block.repeats)
     return block.matrix(products), pulls
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 
 from jaxglm._status import FitWarning, Status
 from jaxglm._warnings import warn
+from jaxglm.fitting.messages import limit_note
 from jaxglm.fitting.options import MAX_ITER
 from jaxglm.fitting.result.fit import Fit, Test
 from jaxglm.fitting.result.tails import wald_p
@@ -166,17 +167,9 @@ def ending(fit: Fit, sample: Sample, edge: str | None = None) -> str | None:
     """Warn of what is infinite or on an edge, and return the same words for the summary."""
     if fit.status == Status.NOT_CONVERGED:
         return None
-    count, loose = fit.layout.coef_count, fit.estimates.undetermined != 0
     lines = [] if edge is None else [edge]
-    if fit.status == Status.SEPARATED:
-        lines.append(
-            "Separation: some responses are predicted perfectly, so "
-            f"{', '.join(np.compress(loose[:count], sample.names[0]))} cannot be estimated "
-            "finitely. The other results are their limits. For finite estimates, merge or drop "
-            "those terms."
-        )
-    if limits := [name for name, own in fit.family.split(loose[count:]).items() if own.any()]:
-        lines.append(f"The maximum is on the edge of the allowed range, for {', '.join(limits)}.")
+    if fit.estimates.undetermined.any():
+        lines.append(limit_note(fit, sample.known_as(fit.family), takes_penalty=False) or "")
     if lines:
         warn(" ".join(lines))
     return " ".join(lines) or None

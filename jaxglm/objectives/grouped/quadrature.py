@@ -72,7 +72,7 @@ def _kernel(family: Likelihood, row: Rows, eta: Array, values: Values) -> Array:
     return family.kernel(row.response, eta, values)
 
 
-def _second_order(function: Any, at: Array) -> tuple[Array, Array, Array]:
+def _derivatives(function: Any, at: Array) -> tuple[Array, Array, Array]:
     """Return an elementwise function, its slope, and minus its second derivative."""
     ones = (jnp.ones_like(at),)
     (value, slope), (_, second) = jax.jvp(lambda at: jax.jvp(function, (at,), ones), (at,), ones)
@@ -80,7 +80,7 @@ def _second_order(function: Any, at: Array) -> tuple[Array, Array, Array]:
 
 
 def kernel_terms(family: Likelihood, row: Rows, eta: Array, values: Values) -> tuple[Array, ...]:
-    return _second_order(lambda eta: row.weight * _kernel(family, row, eta[None], values), eta[0])
+    return _derivatives(lambda eta: row.weight * _kernel(family, row, eta[None], values), eta[0])
 
 
 class _Overflowing(NamedTuple):
@@ -101,7 +101,7 @@ class _Modes(NamedTuple):
     overflow: _Overflowing
 
 
-class _Joint:
+class _JointDensity:
     """The log density of a block's responses and its groups' `u`, less constants.
 
     `u` is (groups, nodes), and the rows' values are (rows, nodes): with the nodes innermost, the
@@ -129,7 +129,7 @@ class _Joint:
         return jax.ops.segment_sum(terms, self.block.codes, len(self.block.slots))
 
     def overflow(self, u: Array) -> _Overflowing:
-        kernels, slopes, curvatures = _second_order(
+        kernels, slopes, curvatures = _derivatives(
             functools.partial(self.each, _kernel), self.eta(u)
         )
         possible = kernels > IMPOSSIBLE
@@ -161,7 +161,7 @@ class _Joint:
         """Integrate out `u`, for each group's log-likelihood."""
         scale = jax.lax.rsqrt(curvature)
         nodes = centre + scale * rule.nodes
-        frozen = _Joint(self.block, self.family, jax.lax.stop_gradient(self.params))
+        frozen = _JointDensity(self.block, self.family, jax.lax.stop_gradient(self.params))
         terms = (
             self.expanded(nodes, frozen.overflow(jax.lax.stop_gradient(nodes))) + rule.log_weights
         )
@@ -171,7 +171,7 @@ class _Joint:
         """Find what scales the nodes: as in lme4, the expected curvature for counts and shares."""
         family = self.family
         if family.canonical or not (family.unit_scale and family.has_variance):
-            return _second_order(lambda u: self(u, overflow), u)[2]
+            return _derivatives(lambda u: self(u, overflow), u)[2]
         vanished = ~(self.each(mean_terms, jax.lax.stop_gradient(self.eta(u)))[2] > _LEAST_VARIANCE)
         _, slope, variance = self.each(
             mean_terms, jnp.where(vanished, self.block.safe_eta, self.eta(u))
@@ -194,11 +194,11 @@ class _Joint:
 @compiled
 def block_modes(block: GroupBlock, family: Likelihood, params: Array) -> _Modes:
     """Run Newton's method in every group at once."""
-    joint = _Joint(block, family, params)
+    joint = _JointDensity(block, family, params)
 
     def evaluate(u: Array) -> newton.Evaluation:
         overflow = joint.overflow(u)
-        value, slope, second = _second_order(lambda u: joint(u, overflow), u)
+        value, slope, second = _derivatives(lambda u: joint(u, overflow), u)
         # Where the density is not concave, the prior's curvature still points uphill.
         curvature = jnp.where(second > _LEAST_CURVATURE, second, jnp.maximum(-second, 1))
         ones, size = jnp.ones_like(u), (curvature * (1 + u**2))[:, 0]
@@ -214,7 +214,7 @@ def block_modes(block: GroupBlock, family: Likelihood, params: Array) -> _Modes:
 def block_logliks(
     block: GroupBlock, family: Likelihood, params: Array, modes: _Modes, rule: Rule
 ) -> Array:
-    joint = _Joint(block, family, params)
+    joint = _JointDensity(block, family, params)
     return joint.log_integral(modes.u, joint.curvature(modes.u, modes.overflow), rule)
 
 
@@ -234,7 +234,7 @@ def block_derivatives(
     """
 
     def loglik(params: Array) -> Array:
-        joint, u, overflow = _Joint(block, family, params), modes.u, modes.overflow
+        joint, u, overflow = _JointDensity(block, family, params), modes.u, modes.overflow
         # Each step from the mode leaves it in place, and makes one more of its derivatives right.
         for _ in range(2):
             _, slope = jax.jvp(lambda u: joint(u, overflow), (u,), (jnp.ones_like(u),))
