@@ -10,6 +10,7 @@ from scipy import sparse, special
 
 import jaxglm as jg
 from jaxglm._plan import planning
+from jaxglm.design import Coded, Columns, Design
 
 # Mean, its slope in eta, and the variance function.
 MODELS = {
@@ -100,9 +101,13 @@ def fit_sparsely(X, y, family, **options):
 
 
 def fit_with_elimination(X, y, family, **options):
-    """The longest run of columns that share no row, even of one, counts as a large factor."""
-    with planning(large_factor=1):
-        return fit_sparsely(X, y, family, **options)
+    """The last column is given as a factor of one level, which the plan eliminates."""
+    X, y, options = _padded(X, y, options)
+    factor = Coded((X[:, -1:] == 0).astype(np.int32), X[:, -1:], 1)
+    coded = Columns([X[:, :-1], factor] if X.shape[1] > 1 else [factor])
+    with planning(large_factor=1), quietly():
+        assert Design([coded]).large_factor
+        return jg.fit(coded, y, family, **options)
 
 
 def fit_from_blocks(X, y, family, **options):
