@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxglm._plan import Plan
+from jaxglm.backends import uploads
 from jaxglm.backends.block_sizes import Shape, accelerator_block_rows
 from jaxglm.backends.device import DeviceBackend
 from jaxglm.backends.placement import Packed, Placement
@@ -49,7 +50,9 @@ class AcceleratorBackend:
         self._starts = range(0, self.rows, self._size)
         self._filled = functools.cache(lambda count: placement.put(np.int32(count)))
         self._kept: dict[tuple[int, int], _Block] = {}
-        self._keeps_all = _has_room(rows, placement.device)
+        device = placement.device
+        self._of_X = uploads.blocks_of(rows.designs, self._size, device) if placement.owned else {}
+        self._keeps_all = bool(self._of_X) or _has_room(rows, device)
         self._in_place = None
         if not (self._keeps_all or isinstance(rows.y, np.ndarray)):
             with placement.scope():
@@ -108,8 +111,12 @@ class AcceleratorBackend:
             return block
         chosen = range(start, self.rows, stride)[: self._size]
         if isinstance(self.source.y, np.ndarray):
-            own = jax.tree.map(lambda array: _filled(array, chosen, self._size), self.source)
-            values = self._placement.put(own)
+            cut = functools.partial(jax.tree.map, lambda array: _filled(array, chosen, self._size))
+            designs = self._of_X.get((start, stride)) or cut(self.source.designs)
+            others = cut(self.source._replace(designs=()))
+            values = self._placement.put(others._replace(designs=designs))
+            if self._keeps_all:
+                self._of_X[start, stride] = values.designs
         else:
             values = _gathered(self.source, np.int32(start), np.int32(stride), self._size)
         block = _Block(values, self._filled(len(chosen)))
@@ -124,7 +131,9 @@ def _has_room(rows: Rows, device: Any) -> bool:
     if not isinstance(rows.y, np.ndarray):  # the device holds the data once already
         return size <= _MOST_COPIED
     memory = device.memory_stats()
-    return not memory or size < _RESIDENT_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"])
+    if not memory or size < _RESIDENT_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"]):
+        return True
+    return uploads.release() and _has_room(rows, device)
 
 
 def _filled(array: np.ndarray, chosen: range, size: int) -> np.ndarray:

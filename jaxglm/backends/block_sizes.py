@@ -22,6 +22,7 @@ _DENSE_BLOCK = 2**22  # of a sparse design, once a basis has made it dense
 
 # In rows.
 _LEAST_ACCELERATOR_BLOCK = 2**10
+_LEAST_WIDE_BLOCK = 2**6
 _SPARSE_BLOCK = 2**12
 _SPARSE_CHUNK = 2**16
 
@@ -90,7 +91,7 @@ def _row_size(shape: Shape, plan: Plan, family: Likelihood) -> int:
 def accelerator_block_rows(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """As many as memory allows. Fewer rows take one of a few sizes, and so share programs."""
     per_row = _row_size(shape, plan, family)
-    most = max(_power_below(plan_sizes().accelerator_block / per_row, 2), _LEAST_ACCELERATOR_BLOCK)
+    most = max(_power_below(plan_sizes().accelerator_block / per_row, 2), _LEAST_WIDE_BLOCK)
     enough = 4 * _power_below(shape.rows, 4)
     return min(most, max(enough, _LEAST_ACCELERATOR_BLOCK))
 
@@ -98,7 +99,7 @@ def accelerator_block_rows(shape: Shape, plan: Plan, family: Likelihood) -> int:
 def traced_block_count(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """For a program on an accelerator. It reserves three copies of a block for the fallback."""
     per_row = 3 * _row_size(shape, plan, family)
-    most = max(plan_sizes().traced_block // per_row, _LEAST_ACCELERATOR_BLOCK)
+    most = max(plan_sizes().traced_block // per_row, _LEAST_WIDE_BLOCK)
     return -(-shape.rows // most)
 
 

@@ -57,6 +57,8 @@ class Placement(NamedTuple):
     """The one that holds the data, or to which NumPy data may be uploaded if that pays."""
     pinned: bool = False
     """Whether `jax.default_device` names the device, so that even small work is done there."""
+    owned: bool = False
+    """Whether the data are a model's own copies, so that what is uploaded may be used again."""
 
     @classmethod
     def of(cls, tree: Any) -> Self:

@@ -129,7 +129,9 @@ def gather(
     require_matrices(designs)
     plan = make_plan(inputs.designs, family, options, inputs.choices, placement, task)
     tol = _TOL[placement.dtype] if inputs.tol is None else inputs.tol
-    return inputs._replace(tol=tol, plan=plan), placement
+    return inputs._replace(tol=tol, plan=plan), placement._replace(
+        owned=in_numpy and task != "stream"
+    )
 
 
 def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:

@@ -16,6 +16,7 @@ from jaxglm.backends.factory import resident_backend
 from jaxglm.backends.mesh import differentiable_backend, without_sharding_types
 from jaxglm.backends.placement import Placement, packing
 from jaxglm.backends.protocol import Backend
+from jaxglm.design.rows import Rows
 from jaxglm.fitting.arguments import BY_ROW, Inputs, PenaltySums, problem_of, rows_of
 from jaxglm.fitting.column_padding import Padding
 from jaxglm.fitting.engine import solve, solve_traced
@@ -60,8 +61,7 @@ def _by_plan(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:
         rows = without_repeats(rows)
     problem = problem_of(inputs, rows, placement)
     if plan.algorithm == "working set":
-        backend, optimum = solve_screened(rows, problem, placement)
-        return jax.tree.map(lambda leaf: leaf[()], assemble(backend, optimum, problem))
+        return _fit_screened(rows, problem, placement)
     if plan.driver == "lax":
         fit, cause = _fit_window(WindowBackend.of_all(rows, placement.dtype), problem).on_host()
         return dataclasses.replace(fit, family=problem.model.family.untabulated()), cause
@@ -84,7 +84,15 @@ def _fit_device_arrays(inputs: Inputs, placement: Placement) -> tuple[Fit, Array
     inputs = inputs._replace(**jax.device_get(small))
     of_all = None if inputs.penalty is None else backend.sum(PenaltySums.of, light=True)
     with host.scope():
-        return fit_from_host(backend, problem_of(inputs, backend.few_rows(), host, of_all))
+        problem = problem_of(inputs, backend.few_rows(), host, of_all)
+        if inputs.plan.algorithm == "working set":
+            return _fit_screened(rows, problem, placement)
+        return fit_from_host(backend, problem)
+
+
+def _fit_screened(rows: Rows, problem: Problem, placement: Placement) -> tuple[Fit, Array]:
+    found = assemble(*solve_screened(rows, problem, placement), problem)
+    return jax.tree.map(lambda leaf: leaf[()], found)
 
 
 def fit_from_host(backend: Backend, problem: Problem) -> tuple[Fit, Array]:

@@ -40,6 +40,8 @@ _SCREENED_ABOVE = 500
 """A lasso with more dense columns than this gains from a working set."""
 _PADDED_WIDTH, _PADDED_ROWS = 64, 8192
 """Up to these sizes, a `Model` is fitted so quickly that only its compilation is felt."""
+_SMALL_WIDE_DESIGN = 2**20
+"""A wide design of fewer values is fitted on a CPU sooner than an accelerator compiles it."""
 _FITS_PER_PATH = 10
 """A path of strengths takes about as long as this many single fits."""
 
@@ -69,7 +71,7 @@ def make_plan(
     if in_program:
         backend = "mesh" if task == "mesh" or mesh_of(designs) is not None else "device"
     elif task != "stream" and _is_for_accelerator(designs, shape, predictors, placement, task):
-        backend = "cpu" if screened and not placement.numpy else "accelerator"
+        backend = "accelerator"
 
     small = single and backend == "cpu" and small_capacity(shape) is not None
     if small := small and not (screened or options.cluster is not None):
@@ -94,6 +96,19 @@ def placement_of_program(
     """Say where `lax` should drive so many `fits`, for which `data` would have to be uploaded."""
     moves = placement.numpy and _repays_upload(designs, len(family.parts), placement, data, fits)
     return placement.accelerated if moves else placement
+
+
+def plan_of_blocks(
+    plan: Plan, designs: tuple[Design, ...], family: Likelihood, placement: Placement, rows: int
+) -> Plan:
+    """Say where to take matrix products over a stream of so many `rows`, in blocks like `designs`.
+
+    Each such sum uploads all of the rows again.
+    """
+    shape = Shape.of(designs)._replace(rows=rows)
+    size = rows * shape.stored * placement.dtype.itemsize
+    moves = placement.repays_upload(shape.products(len(family.parts)), size)
+    return dataclasses.replace(plan, backend="accelerator" if moves else "cpu")
 
 
 def gains_by_screening(shape: Shape) -> bool:
@@ -143,7 +158,10 @@ def _is_for_accelerator(
     if placement.numpy:
         fits = _FITS_PER_PATH if task == "path" else 1
         return _repays_upload(designs, predictors, placement, designs, fits)
-    return _may_move(designs, placement) and (placement.pinned or small_capacity(shape) is None)
+    small = small_capacity(shape) is not None or (
+        gains_by_screening(shape) and shape.rows * shape.width < _SMALL_WIDE_DESIGN
+    )
+    return _may_move(designs, placement) and (placement.pinned or not small)
 
 
 def _repays_upload(

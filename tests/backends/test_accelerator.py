@@ -1,6 +1,7 @@
 """Fits that Python drives over rows on another device: a GPU, or else a second CPU device."""
 
 import contextlib
+import gc
 
 import jax
 import numpy as np
@@ -31,6 +32,20 @@ def sweeps(monkeypatch):
 
     monkeypatch.setattr(backend.AcceleratorBackend, "sum", watched)
     return seen
+
+
+@pytest.fixture
+def uploaded(monkeypatch):
+    """The shape of each NumPy matrix of a block's length that is put on the accelerator."""
+    shapes, put = [], jax.device_put
+
+    def watched(tree, *arguments):
+        arrays = [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, np.ndarray)]
+        shapes.extend(array.shape for array in arrays if array.ndim == 2 and len(array) >= 1024)
+        return put(tree, *arguments)
+
+    monkeypatch.setattr(jax, "device_put", watched)
+    return shapes
 
 
 @contextlib.contextmanager
@@ -180,6 +195,63 @@ def test_a_model_and_its_refits(sweeps):
     assert sweeps
     for own, other in zip(found, expected, strict=True):
         assert_same(own, other)
+
+
+def test_a_model_is_uploaded_once_and_its_blocks_go_with_it(uploaded):
+    X, y = simulate("logit")
+    with pinned():
+        m = jg.Model.from_arrays(X, y, "binomial")
+        m.anova(), m.confint(), m.residuals(), m.influence(), m.predict()
+        assert uploaded == [(1024, 4)]
+        X[:, 1] *= 2
+        assert_matches(jg.Model.from_arrays(X, y, "binomial"), irls("logit", X, y))
+    del m
+    gc.collect()
+    assert not any(array.shape == (1024, 4) for array in jax.live_arrays())
+
+
+def test_arrays_that_change_between_fits_are_uploaded_again():
+    X, y = simulate("logit")
+    with pinned():
+        for _ in range(2):
+            X[:, 1] *= 2
+            assert_matches(jg.fit(X, y, "binomial"), irls("logit", X, y))
+
+
+def test_a_path_takes_few_round_trips_and_its_folds_no_upload(uploaded, fetches):
+    X, y = simulate("logit", n=1000)
+    expected = jg.path(X, y, "binomial", folds=3).table()
+    with pinned():
+        jg.path(X, y, "binomial")
+        assert len(fetches) < 70  # for 100 strengths
+        uploaded.clear()
+        path = jg.path(X, y, "binomial", folds=3)
+        path.model()
+    assert uploaded == [(1024, 4)]
+    assert_same(path.table()["cv_loss"], expected["cv_loss"], 1e-6)
+
+
+def test_a_wide_lasso_is_screened_where_its_columns_are(x64, fetches):
+    X, y = simulate("logit", n=200, p=700)
+    X[5, 9], weights = np.nan, 1.0 * (np.arange(200) != 5)
+    expected = jg.fit(X, y, "binomial", weights=weights, penalty=jg.Lasso(0.06))
+    *given, weights = on_device(X, y, weights)
+    with pinned():
+        fit = jg.fit(*given, "binomial", weights=weights, penalty=jg.Lasso(0.06))
+    assert max(fetches) < X.size / 3
+    assert 5 < np.count_nonzero(expected.coef) < 100
+    assert_same(fit.coef, expected.coef, 1e-6, 1e-8)
+
+
+def test_a_stream_passes_through_the_named_device(sweeps):
+    X, y = simulate("logit")
+    clusters = np.arange(60) % 7
+    blocks = [{"X": X[k::2], "y": y[k::2], "cluster": clusters[k::2]} for k in range(2)]
+    with pinned():
+        fit = jg.fit(blocks, None, "binomial")
+    assert sweeps
+    assert_same(fit.coef, irls("logit", X, y)[0])
+    assert_same(fit.se, jg.fit(X, y, "binomial", cluster=clusters).se)
 
 
 def test_a_large_factor_is_eliminated(sweeps):

@@ -14,6 +14,7 @@ import jaxglm as jg
 from jaxglm.fitting.arguments import as_designs, gather
 from jaxglm.fitting.drivers import fit_inputs
 from jaxglm.fitting.options import Options
+from jaxglm.fitting.plan import plan_of_blocks
 
 
 def gathered(X, y, task="fit", **options):
@@ -63,6 +64,9 @@ def test_numpy_data_are_uploaded_only_if_that_pays(monkeypatch, shape, expected)
     """The accelerator is JAX's own default here, which a caller cannot make of a second CPU."""
     monkeypatch.setattr("jaxglm.backends.placement.default_device", accelerator)
     assert plan_of(blank(*shape))[1] == expected
+    inputs, placement = gathered(blank(99, shape[1]), np.zeros(99), "stream")
+    streamed = plan_of_blocks(inputs.plan, inputs.designs, inputs.family, placement, shape[0])
+    assert streamed.backend == expected
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,9 @@ from jaxglm.objectives.block_sums import Block, Point
 from jaxglm.objectives.layout import Layout
 from jaxglm.objectives.problem import Problem, RowModel
 from jaxglm.optimize.implicit import Optimum
-from jaxglm.runtime.arrays import Array
+from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.memory import require_memory
+from jaxglm.runtime.programs import jit
 
 _NARROWEST, _GROWTH = 128, 3
 """A set has one of a few widths, since each is compiled."""
@@ -40,7 +41,8 @@ class WorkingSet:
     def __init__(self, rows: Rows, whole: Problem, placement: Placement) -> None:
         assert whole.lasso is not None
         assert whole.penalty is not None
-        self.rows, self.whole, self._placement = _with_finite_idle_rows(rows), whole, placement
+        with placement.scope():
+            self.rows, self.whole, self._placement = _with_finite_idle_rows(rows), whole, placement
         self.lasso, self._ridge = whole.lasso, whole.penalty.diagonal()
         self.penalised = self.lasso + self._ridge > 0
         self._width = _NARROWEST if gains_by_screening(Shape.of(rows.designs)) else rows.width
@@ -62,7 +64,8 @@ class WorkingSet:
         rows, self.positions = self.rows, np.arange(layout.size)
         if 2 * self._width < rows.width:
             columns = [_highest(own, self._width) for own in by_design]
-            rows, model = _narrowed(rows, model, columns)
+            with self._placement.scope():
+                rows, model = _narrowed(rows, model, columns)
             kept = np.ones(layout.size, bool)
             for at, own in zip(layout.slices, layout.per_predictor(tuple(columns)), strict=True):
                 kept[at][layout.intercept :] = own
@@ -70,7 +73,9 @@ class WorkingSet:
         what = f"The matrices for {self.positions.size:,} coefficients"
         require_memory(240 * self.positions.size**2, what, "Raise the strength or `l1_ratio`.")
         self.model = model
-        self.backend = resident_backend(self.whole.plan, rows, self._placement, model.family)
+        # Only the whole X outlives a fit, so only its blocks are worth keeping.
+        placement = self._placement._replace(owned=self._placement.owned and self.complete)
+        self.backend = resident_backend(self.whole.plan, rows, placement, model.family)
 
     def problem(self, strength: float) -> Problem:
         """Return the narrower problem, with the penalty multiplied by `strength`."""
@@ -104,10 +109,21 @@ class WorkingSet:
         slopes = self.backend.map(_row_scores, self.model, point).T
         designs, shifts = layout.per_predictor(self.rows.designs), model.shifts(slopes.dtype)
         score = np.zeros_like(optimum.params)
-        for design, at, own in zip(designs, layout.slices, slopes, strict=True):
-            score[at] = design.weighted_sums(np.ascontiguousarray(own)) - shifts[at] * own.sum()
+        with self._placement.scope():
+            for design, at, own in zip(designs, layout.slices, slopes, strict=True):
+                score[at] = _weighted_sums(design, own) - shifts[at] * own.sum()
         ratios = np.abs(score) / self.lasso
         return np.where((optimum.params != 0) | np.isnan(ratios), np.inf, ratios)
+
+
+def _weighted_sums(design: Design, weights: np.ndarray) -> np.ndarray:
+    """Take the product where X is. In a program, X is not copied to change its type."""
+    if namespace(design) is np:
+        return design.weighted_sums(np.ascontiguousarray(weights))
+    return jax.device_get(_weighted_sums_on_device(design, weights))
+
+
+_weighted_sums_on_device = jit(Design.weighted_sums)
 
 
 def _row_scores(rows: Rows, model: RowModel, point: Point) -> Array:
@@ -123,7 +139,7 @@ def _highest(priorities: Array, count: int) -> Array:
 def _narrowed(rows: Rows, model: RowModel, columns: list[Array]) -> tuple[Rows, RowModel]:
     def picked(per_design: tuple) -> tuple:
         return tuple(
-            jax.tree.map(lambda values, mask=mask: values.compress(mask, axis=-1), own)
+            jax.tree.map(lambda values, mask=mask: values.take(np.flatnonzero(mask), axis=-1), own)
             for own, mask in zip(per_design, columns, strict=True)
         )
 
@@ -137,10 +153,14 @@ def _narrowed(rows: Rows, model: RowModel, columns: list[Array]) -> tuple[Rows, 
 
 def _with_finite_idle_rows(rows: Rows) -> Rows:
     """A row of weight zero may hold anything, which would spoil every product with X."""
+    if not rows.factors:
+        return rows
+    xp, active = namespace(rows), jax.device_get(rows.active)
 
     def mended(design: Design) -> Design:
-        if not _is_plain(design) or np.isfinite(design.panels[0][~rows.active]).all():
+        X = design.panels[0]
+        if not _is_plain(design) or xp.isfinite(X.take(np.flatnonzero(~active), axis=0)).all():
             return design
-        return design.replace(panels=(np.where(rows.active[:, None], design.panels[0], 0),))
+        return design.replace(panels=(xp.where(active[:, None], X, 0),))
 
     return rows._replace(designs=tuple(map(mended, rows.designs)))

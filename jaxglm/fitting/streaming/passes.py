@@ -9,8 +9,9 @@ import numpy as np
 
 from jaxglm._plan import plan_sizes
 from jaxglm.backends.cpu.threads import CPUBackend
+from jaxglm.backends.factory import resident_backend
 from jaxglm.backends.placement import Placement
-from jaxglm.backends.protocol import added, scaled
+from jaxglm.backends.protocol import ResidentBackend, added, scaled
 from jaxglm.design import is_scipy
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
@@ -18,6 +19,7 @@ from jaxglm.fitting.arguments import Inputs, as_designs, gather, problem_of, row
 from jaxglm.fitting.clusters import cluster_ways
 from jaxglm.fitting.messages import Names, fault_in
 from jaxglm.fitting.options import Options
+from jaxglm.fitting.plan import plan_of_blocks
 from jaxglm.fitting.response import class_codes
 from jaxglm.fitting.streaming.numbering import Numbering
 from jaxglm.fitting.streaming.sources import Piece, Source
@@ -88,7 +90,8 @@ class StreamBackend:
             per_row=dict.fromkeys(inputs.per_row, np.ones(())),  # only their names matter now
             columns=self.sample.columns,
         )
-        self._sampled = CPUBackend(self.sample, self.placement)
+        self._plan = plan_of_blocks(inputs.plan, rows.designs, family, self.placement, self.rows)
+        self._sampled = self._backend(self.sample, light=False)
 
     def sum[Sum](
         self, function: Callable[..., Sum], *arguments: Any, every: int = 1, light: bool = False
@@ -96,16 +99,22 @@ class StreamBackend:
         if every > 1:
             sums = self._sampled.sum(function, *arguments, light=light)
             return scaled(sums, self.rows / self._sampled.rows)
-        backends = (CPUBackend(read.rows, self.placement) for read in self._read())
+        backends = (self._backend(read.rows, light) for read in self._read())
         return added(backend.sum(function, *arguments, light=light) for backend in backends)
 
-    def clustered(self) -> Iterator[tuple[CPUBackend, list[np.ndarray]]]:
+    def clustered(self) -> Iterator[tuple[ResidentBackend, list[np.ndarray]]]:
         """One pass: each block, and its rows' numbers for each of the `cluster_counts`."""
         for _, rows, positions, cluster in self._read():
             codes = self._clusters.codes(cluster, rows.active, positions)
             if self._clusters.counts != self.cluster_counts:
                 raise OSError(f"{self._source.name} changed during the fit: it has new clusters.")
-            yield CPUBackend(rows, self.placement), codes
+            yield self._backend(rows, light=True), codes
+
+    def _backend(self, rows: Rows, light: bool) -> ResidentBackend:
+        """A light sum takes a CPU less time than an upload, so it moves only if it must."""
+        if light and not self.placement.pinned:
+            return CPUBackend(rows, self.placement)
+        return resident_backend(self._plan, rows, self.placement, self._family)
 
     def _read(self) -> Iterator[_Read]:
         """One pass, which must find the rows of the first, though in any order."""
