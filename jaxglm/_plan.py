@@ -55,6 +55,10 @@ class PlanSizes(NamedTuple):
     """In values of X. It bounds the working memory."""
     traced_block: int = 10**8
     """The numbers that a block may need inside one program there: 0.8 GB in float64."""
+    side_by_side: int = 2**24
+    """The numbers in the largest array of a batch's members that run at once there."""
+    least_lanes: int = 4096
+    """Fewer members seldom include a slow one, and lanes have products of their own to compile."""
     mapped_block: int = 2**22
     """The values of a memory map that are read at a time."""
     parquet_rows: int = 2**18

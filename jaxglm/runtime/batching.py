@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import jaxprs_in_params
 
+from jaxglm._plan import plan_sizes
 from jaxglm.runtime.arrays import Array
 from jaxglm.runtime.devices import tuned_for_cpu
 from jaxglm.runtime.programs import jit
@@ -20,11 +21,7 @@ _CPU_LANES = 64
 """So many members stay in cache."""
 _GPU_ROUNDS = 4
 """An accelerator's lanes hold one member in so many, and only those wait for a slow member."""
-_LEAST_GPU_LANES = 4096
-"""Fewer members seldom include a slow one, and lanes have products of their own to compile."""
 _GPU_GROUP = 1024
-_GPU_NUMBERS = 2**24
-"""In the largest array of the members that run side by side. That keeps an accelerator busy."""
 
 
 def gathering_cond[State](
@@ -88,7 +85,7 @@ def refilling_loop[State](
         width = _CPU_LANES
         if not tuned_for_cpu():
             own = _take(constants, batched[0], 0), _take(everyone, True, 0)
-            width = max(size // _GPU_ROUNDS, _side_by_side(plain, own), _LEAST_GPU_LANES)
+            width = max(size // _GPU_ROUNDS, _side_by_side(plain, own), plan_sizes().least_lanes)
         if size < 2 * width:
             return jax.vmap(plain, (axes, 0))(constants, everyone), all_batched
 
@@ -129,7 +126,7 @@ def _side_by_side(function: Callable[..., Any], arguments: Any) -> int:
             inner = set(jaxprs_in_params(equation.params)) - seen
             seen |= inner
             waiting += inner
-    return max(1, _GPU_NUMBERS // largest)
+    return max(1, plan_sizes().side_by_side // largest)
 
 
 def _without_closure(function: Callable[[Any], Any], example: Any) -> tuple[Any, list[Array]]:

@@ -11,7 +11,6 @@ from support import accelerator, assert_matches, assert_same, irls, simulate
 
 import jaxglm as jg
 from jaxglm.design import Coded
-from jaxglm.runtime import batching
 
 X, Y = simulate("logit", n=5000)
 
@@ -49,11 +48,10 @@ def test_grouped_branch_of_a_gpu_gives_the_same_results(monkeypatch, x64):
     assert_same(found.coef, expected.coef)
 
 
-def test_a_gpus_lanes_fit_every_member(monkeypatch, x64):
+def test_a_gpus_lanes_fit_every_member(monkeypatch, plan_by, x64):
     for module in ("fitting.fit_many", "runtime.batching", "linalg.dense"):
         monkeypatch.setattr(sys.modules[f"jaxglm.{module}"], "tuned_for_cpu", lambda: False)
-    monkeypatch.setattr(batching, "_LEAST_GPU_LANES", 1)
-    monkeypatch.setattr(batching, "_GPU_NUMBERS", 1)
+    plan_by(least_lanes=1, side_by_side=1)
     rng = np.random.default_rng(0)
     counts = rng.poisson(np.exp(2 + rng.normal(size=(23, 4)) @ X[:51].T / 2))
     fits = jg.fit_many(*jax.device_put((X[:51], counts), accelerator()), "poisson")
