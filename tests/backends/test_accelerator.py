@@ -1,13 +1,21 @@
 """Fits that Python drives over rows on another device: a GPU, or else a second CPU device."""
 
-import contextlib
 import gc
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
-from support import FAMILIES, accelerator, assert_matches, assert_same, irls, quietly, simulate
+from support import (
+    FAMILIES,
+    accelerator,
+    assert_matches,
+    assert_same,
+    irls,
+    pinned,
+    quietly,
+    simulate,
+)
 
 import jaxglm as jg
 from jaxglm._plan import Plan
@@ -46,12 +54,6 @@ def uploaded(monkeypatch):
 
     monkeypatch.setattr(jax, "device_put", watched)
     return shapes
-
-
-@contextlib.contextmanager
-def pinned():
-    with jax.default_device(accelerator()), jax.transfer_guard("disallow"):
-        yield
 
 
 def on_device(*arrays):
@@ -168,6 +170,19 @@ def test_clusters_are_summed_where_the_rows_are(x64, monkeypatch):
         fit = jg.fit(*given, "binomial", cluster=ways)
     assert fit.clusters == 7
     assert_same(fit.se, expected.se)
+
+
+def test_methods_and_derivatives_stay_on_the_device(x64):
+    X, y = simulate("poisson")
+    given = on_device(X, y)
+    with jax.transfer_guard("disallow"):
+        fit = jg.fit(*given, "poisson")
+        slope = jax.jit(jax.grad(lambda X, y: jg.fit(X, y, "poisson").coef[1], 1))(*given)
+        found = slope, fit.converged, fit.p, fit.predict(given[0]), fit.wald_test(np.eye(4)).p
+    assert all(array.devices() == {accelerator()} for array in found)
+    mean = np.exp(X @ irls("poisson", X, y)[0])
+    assert_same(found[3], mean)
+    assert_same(slope, np.linalg.solve(X.T * mean @ X, X.T)[1])
 
 
 def test_an_error_names_the_row(x64):

@@ -4,7 +4,9 @@ import re
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax.extend.core import jaxprs_in_params
 from support import accelerator, assert_matches, assert_same, irls, simulate
@@ -120,19 +122,35 @@ def test_derivatives_and_clusters_across_blocks(tuned_for_gpu, x64):
     assert_same(np.sum(gradient * direction), change / 2e-5, 1e-5)
 
 
-def test_inference_lowers_for_cuda_and_tpu(tuned_for_gpu):
-    def analysis(X, y):
-        null, clusters = jg.fit(X[:, :3], y, "binomial"), jax.numpy.arange(len(y)) % 9
-        robust = jg.fit(X, y, "binomial", cluster=clusters)
-        return (
-            robust.predict(X),
-            robust.contrast(np.eye(4)[1]).p,
-            robust.wald_test(np.eye(4)[1:]).p,
-            jg.score_test(null, X[:, :3], y, X[:, 3]).p,
-            jg.fit(X, y, "binomial", penalty=jg.Lasso(0.1)).coef,
-            jg.fit(X, y, "binomial", penalty=jg.Firth()).coef,
-        )
+def inference(X, y):
+    null, clusters = jg.fit(X[:, :3], y, "binomial"), jnp.arange(len(y)) % 9
+    robust = jg.fit(X, y, "binomial", cluster=(clusters, clusters // 3))
+    return (
+        robust.predict(X),
+        robust.contrast(np.eye(4)[1]).p,
+        robust.wald_test(np.eye(4)[1:]).p,
+        jg.score_test(null, X[:, :3], y, X[:, 3]).p,
+    )
 
+
+TRACED_CALLS = {
+    "inference": inference,
+    "lasso": lambda X, y: jg.fit(X, y, "binomial", penalty=jg.Lasso(0.1)).coef,
+    "firth": lambda X, y: jg.fit(X, y, "binomial", penalty=jg.Firth()).coef,
+    "optax": lambda X, y: jg.fit(X, y, "binomial", method=optax.lbfgs()).coef,
+    "scan": lambda X, y: jg.fit_many(X[:, :3], y, "binomial", varying=X.T.astype(np.int8)).p,
+    "multinomial": lambda X, y: jg.fit(X, y, jg.Multinomial(classes=4), cov="HC3").se,
+    "ordinal": lambda X, y: jg.fit(X[:, 1:], y, jg.Ordinal("probit", 3)).predict(X[:, 1:]),
+    "two-part": lambda X, y: jg.fit(X, y, jg.Hurdle(jg.NegativeBinomial())).loglik,
+    "tweedie": lambda X, y: jg.fit(X, y, jg.Tweedie(1.5)).loglik,
+    "gradient": jax.grad(lambda X, y: jg.fit(X, y + 1, "gamma").log_p.sum()),
+}
+
+
+@pytest.mark.parametrize("name", TRACED_CALLS)
+def test_lowers_for_cuda_and_tpu(tuned_for_gpu, name):
     arguments = X[:101].astype(np.float32), Y[:101].astype(np.float32)
-    text = jax.export.export(jax.jit(analysis), platforms=["cuda", "tpu"])(*arguments).mlir_module()
-    assert "callback" not in " ".join(re.findall(r"custom_call @(\w+)", text))
+    exported = jax.export.export(jax.jit(TRACED_CALLS[name]), platforms=["cuda", "tpu"])(*arguments)
+    calls = " ".join(re.findall(r"custom_call @(\w+)", exported.mlir_module()))
+    assert "callback" not in calls
+    assert "lapack" not in calls

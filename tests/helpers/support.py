@@ -137,6 +137,13 @@ def accelerator():
     return jax.devices()[-1]
 
 
+@contextlib.contextmanager
+def pinned():
+    """Send data of any size to the accelerator, and refuse any transfer that is not explicit."""
+    with jax.default_device(accelerator()), jax.transfer_guard("disallow"):
+        yield
+
+
 def fit_on_accelerator(X, y, family, **options):
     with jax.enable_x64(True), jax.default_device(accelerator()), quietly():
         X, y, options = jax.device_put(_padded(X, y, options), accelerator())

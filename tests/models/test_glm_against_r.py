@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from support import pinned
 
 import jaxglm as jg
 
@@ -25,6 +26,7 @@ air = load("airquality").assign(quarter=lambda d: d.day % 4)
 cats, cowles, lung, ornstein = map(load, ["cats", "cowles", "lung", "ornstein"])
 ships = load("ships").assign(log_service=lambda d: np.log(d.service))
 snails = load("snails").assign(alive=lambda d: d.n - d.deaths, share=lambda d: d.deaths / d.n)
+titanic = pd.read_csv(TESTS.parent / "examples" / "data" / "titanic.csv")
 
 SNAIL_TERMS = "species + exposure + rel_hum + temp"
 VOLUNTEER = ("volunteer ~ sex + neuroticism + extraversion", cowles)
@@ -32,6 +34,7 @@ HEART = ("hwt ~ sex + bwt", cats)
 OZONE = ("ozone ~ solar_r + wind + temp", air)
 INTERLOCKS = ("interlocks ~ nation + log(assets)", ornstein)
 DEATHS = (f"deaths ~ {SNAIL_TERMS}", snails)
+SURVIVED = ("survived ~ sex + age + passenger_class", titanic)
 INCIDENTS = ("incidents ~ type + year + period", ships)
 
 
@@ -49,6 +52,7 @@ FAMILIES_AND_LINKS = [
     case("gaussian_log", *HEART, jg.Gaussian(link="log")),
     case("gaussian_inverse", *HEART, jg.Gaussian(link="inverse")),
     case("binomial", *VOLUNTEER, jg.Binomial()),
+    case("titanic", *SURVIVED, jg.Binomial()),
     case("binomial_probit", *VOLUNTEER, jg.Binomial(link="probit")),
     case("binomial_cloglog", *VOLUNTEER, jg.Binomial(link="cloglog")),
     case("binomial_loglog", *VOLUNTEER, jg.Binomial(link="loglog")),
@@ -178,16 +182,48 @@ def check_predictions(model, r, data):
         assert_close(interval[column], expected[column], f"predicted {column}", scale=unit)
 
 
-@pytest.mark.parametrize(
-    ("r", "formula", "data", "family", "options"),
-    FAMILIES_AND_LINKS + ROW_OPTIONS + DESIGNS_AND_INFORMATION + CUSTOM,
+CASES = FAMILIES_AND_LINKS + ROW_OPTIONS + DESIGNS_AND_INFORMATION + CUSTOM
+ON_ACCELERATOR = (
+    "titanic",
+    "binomial_log",
+    "zero_weights",
+    "grouped/cbind",
+    "rates/exposure",
+    "aliased",
+    "weibull",
 )
+
+
+@pytest.mark.parametrize(("r", "formula", "data", "family", "options"), CASES)
 def test_agrees_with_r(r, formula, data, family, options):
     model = jg.glm(formula, data, family, **options)
     assert model.status == jg.Status.CONVERGED
     check_estimates(model, r)
     check_wald_inference(model, r)
     check_predictions(model, r, data)
+
+
+@pytest.mark.parametrize(
+    ("r", "formula", "data", "family", "options"), [c for c in CASES if c.id in ON_ACCELERATOR]
+)
+def test_agrees_with_r_on_an_accelerator(r, formula, data, family, options):
+    with pinned():
+        model = jg.glm(formula, data, family, **options)
+        check_estimates(model, r)
+        check_predictions(model, r, data)
+    assert model.plan.backend == "accelerator"
+
+
+def test_a_tall_fit_on_an_accelerator_agrees_with_r(plan_by):
+    """A hundred copies of the rows have the same coefficients, and a tenth of the errors."""
+    plan_by(accelerator_block=2**16)
+    tall, r = pd.concat([titanic] * 100).sample(frac=1, random_state=0), R_VALUES["titanic"]
+    with pinned():
+        model = jg.glm(SURVIVED[0], tall, "binomial")
+    assert model.plan.backend == "accelerator"
+    assert_close(model.coef[r["names"]], r["coef"], "coef", scale=r["se"])
+    assert_close(10 * model.se[r["names"]], r["se"], "se")
+    assert_close(model.deviance / 100, r["scalars"]["deviance"], "deviance")
 
 
 # Estimates and standard deviations certified in NIST's Statistical Reference Datasets.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from support import assert_same
+from support import assert_same, pinned
 
 import jaxglm as jg
 
@@ -70,6 +70,12 @@ def test_agrees_with_r(name):
     for quantity, expected in r.items():
         assert_same(getattr(m, quantity), expected, 1e-7)
     assert "Converged" in m.summary()
+
+
+@pytest.mark.parametrize("name", ["tweedie", "multinomial", "ordered_logit", "zero_inflated"])
+def test_agrees_with_r_on_an_accelerator(name):
+    with pinned():
+        test_agrees_with_r(name)
 
 
 def test_survival_curve():

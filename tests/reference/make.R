@@ -15,6 +15,7 @@ lung <- load_data("lung")
 ornstein <- load_data("ornstein")
 ships <- load_data("ships")
 snails <- load_data("snails")
+titanic <- read.csv(file.path("examples", "data", "titanic.csv"), stringsAsFactors = TRUE)
 
 reference <- function(...) glm_values(tight_glm(...))
 
@@ -109,6 +110,7 @@ values <- list(
   observed_probit = observed(volunteer, binomial("probit"), cowles),
   observed_gamma = observed(ozone, Gamma("log"), air),
   aliased = aliased(ozone ~ wind + temp + I(wind + temp) + solar_r, ozone ~ wind + temp + solar_r, poisson(), air),
+  titanic = reference(survived ~ sex + age + passenger_class, binomial(), titanic),
   link_with_column = survival_by_period(),
   weibull = weibull(survival::Surv(time, died) ~ sex + age + ph_ecog, lung)
 )

@@ -16,6 +16,7 @@ from numpy.polynomial import chebyshev
 
 from jaxglm.families.special.gamma import poisson_log_density
 from jaxglm.runtime.arrays import Array, is_traced, namespace
+from jaxglm.runtime.devices import host_device
 from jaxglm.runtime.programs import jit
 
 _TERMS, _TERMS_PER_SD = 84, 2.2
@@ -103,8 +104,8 @@ def _table(shape: Array, size: int) -> Array:
 
 @functools.lru_cache(maxsize=32)
 def _cached_table(shape: float, size: int) -> np.ndarray:
-    with jax.enable_x64(True), jax.core.eval_context():
-        return np.asarray(_table(np.float64(shape), size))
+    with jax.enable_x64(True), jax.core.eval_context(), jax.default_device(host_device()):
+        return np.asarray(_table(jax.device_put(np.float64(shape)), size))
 
 
 def _interpolated(table: Array, at: Array) -> Array:

@@ -72,6 +72,7 @@ class Fit:
     """Whether the covariance is a sandwich, which a test from the likelihood would ignore."""
 
     @property
+    @computed
     def converged(self) -> Array:
         return (self.status == Status.CONVERGED) | (self.status == Status.BOUNDARY)
 

@@ -25,7 +25,8 @@ def computed(method: Callable[..., Any]) -> Callable[..., Any]:
             if namespace(fit.se) is np or any(map(callable, (*given, *named.values()))):
                 return method(fit, *given, **named)
             named = {name: _as_array(value) for name, value in named.items()}
-            return program(fit, tuple(map(_as_array, given)), named)
+            with jax.transfer_guard_host_to_device("allow"):  # as for the small arguments of `fit`
+                return program(fit, tuple(map(_as_array, given)), named)
 
     return run
 
