@@ -30,7 +30,10 @@ class Plan:
     sparse: bool = False
     """Whether X is kept as factor codes or compressed rows."""
     fallback: bool = True
-    """Without it, a degenerate fit ends as `Cause.UNSETTLED`, and is then done again with it."""
+    """Without it, a degenerate fit ends as `Cause.UNSETTLED`, and is then done again with it.
+
+    Under `degenerate="flag"`, the fallback only says why the fit failed.
+    """
 
     def __str__(self) -> str:
         return (

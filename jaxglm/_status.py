@@ -31,6 +31,7 @@ class Cause(enum.IntEnum):
     STALLED = 6
     FEW_REPEATS = 7
     OPTIMISER = 8
+    FLAGGED = 9
 
 
 class ConvergenceError(RuntimeError):

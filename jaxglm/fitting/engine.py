@@ -14,6 +14,7 @@ from jaxglm.fitting.algorithms.deflation import solve_by_deflation
 from jaxglm.fitting.algorithms.fallback import solve_degenerate
 from jaxglm.fitting.algorithms.first_order import diagonal_inverse, solve_by_optimiser
 from jaxglm.fitting.algorithms.firth import solve_firth
+from jaxglm.fitting.algorithms.flagging import flagged
 from jaxglm.fitting.algorithms.newton import sample_stride, solve_by_newton
 from jaxglm.fitting.algorithms.restarts import MOST_ROWS, best_of, best_on_sample, merit_at
 from jaxglm.fitting.algorithms.solution import Diagnostics, last_inverse, point_of
@@ -44,6 +45,8 @@ def solve(backend: Backend, problem: Problem) -> Optimum:
 
 def with_totals(backend: Backend, problem: Problem, optimum: Optimum) -> Optimum:
     xp = namespace(optimum)
+    if not problem.choices.resolves:
+        optimum = flagged(backend, problem, optimum)
     params, inverse = jax.tree.map(lambda x: xp.where(xp.isfinite(x), x, 0), optimum[:2])
     # The totals precede the last step, which moves them only if a penalty gives them a slope.
     current = optimum.values is not None and not xp.any(penalised_score(0, problem, params))
@@ -67,7 +70,7 @@ def _by_its_algorithm(backend: Backend, problem: Problem, tried: list[Start]) ->
         newton = solve_by_deflation
 
     def settle(start: Start, optimum: Optimum, wanted: Array = True) -> Optimum:
-        if not plan.fallback:
+        if not problem.falls_back:
             return optimum
         optimum = optimum if namespace(optimum) is np else _shaped_as_fallback(optimum, problem)
         unsettled = optimum.diagnostics.status >= Status.NOT_CONVERGED
@@ -79,7 +82,7 @@ def _by_its_algorithm(backend: Backend, problem: Problem, tried: list[Start]) ->
         promising = (merit_at(backend, problem, optimum.params) > bar) | (bar == -np.inf)
         optimum = settle(start, optimum, promising)
         # Without the fallback, one that ends highest but unsettled is reported, and then redone.
-        usable = (optimum.diagnostics.status < Status.NOT_CONVERGED) | (not plan.fallback)
+        usable = (optimum.diagnostics.status < Status.NOT_CONVERGED) | (not problem.falls_back)
         return optimum, xp.where(usable, merit_at(backend, problem, optimum.params), -np.inf)
 
     if len(tried) > 1:

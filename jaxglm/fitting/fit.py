@@ -16,7 +16,16 @@ from jaxglm.families import Likelihood
 from jaxglm.fitting.arguments import Inputs, PenaltySums, as_designs, gather, problem_of, rows_of
 from jaxglm.fitting.drivers import fit_from_host, fit_inputs, fit_on_device
 from jaxglm.fitting.messages import Names, fault_in, raise_for_status
-from jaxglm.fitting.options import MAX_ITER, MODEL_COV, Cov, Information, Method, OnFailure, Options
+from jaxglm.fitting.options import (
+    MAX_ITER,
+    MODEL_COV,
+    Cov,
+    Degenerate,
+    Information,
+    Method,
+    OnFailure,
+    Options,
+)
 from jaxglm.fitting.plan import Task
 from jaxglm.fitting.processes import automatic, bind_together, is_local, spread_rows, together
 from jaxglm.fitting.response import bind
@@ -48,6 +57,7 @@ def fit(
     tol: ArrayLike | None = None,
     max_iter: ArrayLike = MAX_ITER,
     on_failure: OnFailure = "error",
+    degenerate: Degenerate = "resolve",
     mesh: Mesh | None = None,
 ) -> Fit:
     """Fit a generalized linear model by maximum likelihood, also under `jit`, `vmap` and `grad`.
@@ -83,6 +93,8 @@ def fit(
             1e-4 in float32; no more than 1e-3 is used.
         max_iter: the most Newton steps to take.
         on_failure: "last" returns the last iterate if no maximum is found.
+        degenerate: "flag" makes a fit fail if it is aliased, separated or on an edge. Under a
+            transform that compiles in a fraction of the time that it takes to "resolve" those.
         mesh: devices over which to divide the rows. If they belong to several processes, each
             passes its own rows. Arrays that are sharded already need no `mesh`.
 

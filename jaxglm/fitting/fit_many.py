@@ -26,6 +26,7 @@ from jaxglm.fitting.options import (
     MODEL_COV,
     PER_ROW,
     Cov,
+    Degenerate,
     Information,
     Method,
     OnFailure,
@@ -83,6 +84,7 @@ def fit_many(
     tol: ArrayLike | None = None,
     max_iter: ArrayLike = MAX_ITER,
     on_failure: OnFailure = "error",
+    degenerate: Degenerate = "resolve",
     mesh: Mesh | None = None,
 ) -> Fit:
     """Fit a batch of models. Every field of the result has the batch on its leading axis.
@@ -243,7 +245,7 @@ def _on_accelerator(inputs: Inputs, placement: Placement, size: int) -> Fit:
     """As `_in_chunks`, for a batch that stays on its device. Only the statuses leave it."""
     chunk = _chunk_size(inputs, placement.dtype, size)
     fits = _in_one_program(inputs, placement.dtype, chunk, None)
-    members = np.flatnonzero(jax.device_get(fits.status) != Status.CONVERGED).astype(np.int32)
+    members = _unsettled(fits, inputs)
     inputs, width = inputs.with_fallback(), _fallback_size(chunk)
     for at in range(0, members.size, width):
         fits = _refitted(fits, inputs, np.resize(members[at : at + width], width), placement.dtype)
@@ -255,6 +257,12 @@ def _refitted(fits: Fit, inputs: Inputs, members: Array, dtype: np.dtype) -> Fit
     own = with_batches(inputs, [Batched(values[members]) for values in batches(inputs)])
     found = _fit_members(own, dtype, len(members))
     return jax.tree.map(lambda all_, some: all_.at[members].set(some), fits, found)
+
+
+def _unsettled(fits: Fit, inputs: Inputs) -> np.ndarray:
+    """Return the members that must be fitted again, with the fallback."""
+    failed = jax.device_get(fits.status) != Status.CONVERGED
+    return np.flatnonzero(failed & (not inputs.plan.fallback)).astype(np.int32)
 
 
 def _fallback_size(chunk: int) -> int:
@@ -290,7 +298,7 @@ def _in_chunks(inputs: Inputs, placement: Placement, size: int, mesh: Mesh | Non
                 for all_, some in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
                     all_[group] = some[: group.size]
                 bar.update(group.size)
-        members = np.flatnonzero(whole.status != Status.CONVERGED)
+        members = _unsettled(whole, attempt)
     return padding.removed(whole)
 
 

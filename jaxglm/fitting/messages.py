@@ -40,6 +40,10 @@ _CAUSES = {
         "the optimiser did not meet the convergence check. Raise `max_iter`, use optax.lbfgs(), "
         "or add a Ridge penalty, without which a wide design often has no finite maximum."
     ),
+    Cause.FLAGGED: (
+        "the columns are aliased or nearly collinear, the data are separated, or the start or the "
+        "maximum is not inside the range of the means. Leave out degenerate='flag' to resolve that."
+    ),
     Cause.STALLED: (
         "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
         "lose its digits in the tails (a Link takes `log_inverse` and `log_complement` for that). "

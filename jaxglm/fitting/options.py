@@ -14,6 +14,7 @@ Cov = Literal["model", "HC0", "HC1", "HC2", "HC3"] | None
 Information = Literal["expected", "observed"] | None
 type Method = "Literal['newton', 'fisher'] | optax.GradientTransformation"
 OnFailure = Literal["error", "last"]
+Degenerate = Literal["resolve", "flag"]
 
 MAX_ITER = 300
 PER_ROW = ("weights", "freq_weights", "trials", "offset", "exposure")
@@ -44,11 +45,12 @@ class Options(NamedTuple):
     tol: ArrayLike = None
     max_iter: ArrayLike = MAX_ITER
     on_failure: OnFailure = "error"
+    degenerate: Degenerate = "resolve"
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> Self:
-        """Pick the options out of the arguments of a public function."""
-        return cls(**{name: arguments[name] for name in cls._fields})
+        """Pick the options out of the arguments of a public function, which may lack some."""
+        return cls(**{name: arguments[name] for name in cls._fields if name in arguments})
 
     def choices(self, family: Likelihood) -> Choices:
         """Check the options against each other and the family."""
@@ -56,6 +58,7 @@ class Options(NamedTuple):
             "cov": ("model", "HC0", "HC1", "HC2", "HC3", None),
             "information": ("expected", "observed", None),
             "on_failure": ("error", "last"),
+            "degenerate": ("resolve", "flag"),
         }
         for name, values in allowed.items():
             if (value := getattr(self, name)) not in values:
@@ -103,6 +106,7 @@ class Options(NamedTuple):
             firth=firth,
             optimiser=optimiser,
             keep_last=self.on_failure == "last",
+            resolves=self.degenerate == "resolve",
         )
 
 

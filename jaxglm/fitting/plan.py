@@ -64,7 +64,8 @@ def make_plan(
     # Deflation reads aliasing off Gram matrices, which leaves too few digits in float32.
     deflated = shape.is_sparse and not in_program and placement.dtype == np.float64
     hessian = _hessian(shape, predictors, penalty, choices, screened, task)
-    algorithm = _algorithm(penalty, choices, screened, deflated or hessian == "block arrow", task)
+    deflated = choices.resolves and (deflated or hessian == "block arrow")
+    algorithm = _algorithm(penalty, choices, screened, deflated, task)
 
     driver: Driver = "lax" if in_program else "python"
     backend: BackendName = "stream" if task == "stream" else "cpu"
@@ -80,7 +81,7 @@ def make_plan(
         plain &= options.start is None
         driver = "python" if plain and is_padded(shape) else "lax"
     # Where Python can read the statuses, the fallback is compiled only if it is needed.
-    deferred = small or (batch and placement.device is not None)
+    deferred = choices.resolves and (small or (batch and placement.device is not None))
     return Plan(driver, backend, hessian, algorithm, shape.is_sparse, fallback=not deferred)
 
 

@@ -68,7 +68,7 @@ def conditional_logit(
 
     The other arguments are those of `glm`, but `tol` is 1e-6 by default.
     """
-    options = Options.among(Options()._asdict() | locals())
+    options = Options.among(locals())
     sample, _, labels = read_grouped(
         formula, data, ODDS, options, callers_names(), stratified=True, group=group
     )

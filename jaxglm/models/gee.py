@@ -90,7 +90,7 @@ def gee(
             raise ValueError(f"`{name}` must be one of {allowed}, not {value!r}.")
     family = _checked(as_family(family))
     # Here `cov` has other values than a GLM's, so it stays out of the options.
-    options = Options.among(Options()._asdict() | locals() | {"cov": MODEL_COV})
+    options = Options.among(locals() | {"cov": MODEL_COV})
     labellings = {"group": group} | ({} if time is None else {"time": time})
     sample, family, labels = read_grouped(
         formula, data, family, options, callers_names(), **labellings

@@ -206,7 +206,7 @@ def glmm(
             f"{family.name} is a quasi-family: it has no likelihood to integrate. Use `gee`, or a "
             "family such as NegativeBinomial()."
         )
-    options = Options.among(Options()._asdict() | locals())
+    options = Options.among(locals())
     sample, family, labels = read_grouped(
         formula, data, family, options, callers_names(), group=group
     )

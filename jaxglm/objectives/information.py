@@ -31,7 +31,8 @@ _OWN_SHARE = 1e-3
 
 def reports_on_edge(problem: Problem) -> bool:
     """Tell whether the fit may have to report an information with fitted means on an edge."""
-    return problem.model.family.has_bounded_domain and problem.choices.cov is not None
+    choices = problem.choices
+    return problem.model.family.has_bounded_domain and choices.resolves and choices.cov is not None
 
 
 def reported_terms(

@@ -28,6 +28,8 @@ class Choices:
     firth: bool = False
     optimiser: Any = None
     """From optax."""
+    resolves: bool = True
+    """Whether aliasing, separation and edges are worked out. If not, such a fit fails."""
 
     @property
     def robust(self) -> bool:
@@ -79,6 +81,11 @@ class Problem(NamedTuple):
     """The strength on each parameter's absolute value."""
     linear_term: Array | None = None
     """The slope of a linear penalty: a lasso whose signs are known."""
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether the fallback takes over where Newton's method does not settle."""
+        return self.plan.fallback and self.choices.resolves
 
     def with_signs_of(self, params: Array) -> Problem:
         """Return the smooth problem that agrees with this one at the signs of `params`."""

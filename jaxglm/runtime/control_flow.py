@@ -19,9 +19,7 @@ from jaxglm.runtime.batching import gathering_cond, refilling_loop
 def select[State](condition: Array, if_true: State, if_false: State) -> State:
     if not isinstance(condition, jax.Array):
         return if_true if condition else if_false
-    # As one array: XLA would compile a kernel for each, with its own copy of the condition.
-    (flat, unravel), other = ravel_pytree(if_true), ravel_pytree(if_false)[0]
-    return unravel(jnp.where(condition, flat, other))
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
 
 
 def loop[State](

@@ -117,7 +117,7 @@ def solve_by_newton(backend: Backend, problem: Problem, start: Start) -> Optimum
         evaluate = _quadratic_evaluator(backend, problem)
     elif stride > 1:
         sample = fit_sample(backend, problem, params, stride, exact)
-        evaluated = Point(sample.params - sample.direction)
+        evaluated = point_at(problem, sample.params - sample.direction)
         params, tol = bfgs_warm_start(
             backend, problem, evaluated, sample.point, sample.converged, params
         )
@@ -140,8 +140,10 @@ def solve_by_newton(backend: Backend, problem: Problem, start: Start) -> Optimum
 
 
 def point_at(problem: Problem, params: Array) -> Point:
-    """Deflation also copes with an unusable x in a row of weight zero; Newton leaves that."""
-    return Point(params, guarded=True if problem.plan.algorithm == "deflation" else None)
+    """Guard against an unusable x in a row of weight zero, unless the fallback is left to."""
+    weighted = not {"weights", "freq_weights", "trials"}.isdisjoint(problem.model.layout.options)
+    guarded = problem.plan.algorithm == "deflation" or (weighted and not problem.choices.resolves)
+    return Point(params, guarded=guarded or None)
 
 
 def evaluator(
@@ -170,7 +172,7 @@ def _quadratic_evaluator(backend: Backend, problem: Problem) -> Callable[[Array]
 
     def evaluate(params: Array) -> Evaluation:
         nonlocal information
-        point = Point(params)
+        point = point_at(problem, params)
         if information is None:
             sums = backend.sum(observed_sums, problem.model, point)
             information = sums.information

@@ -90,5 +90,5 @@ def for_derivatives(problem: Problem, information: Hessian, held: Array) -> Rest
 def point_of(problem: Problem, params: Array, diagnostics: Diagnostics) -> Point:
     """The point of a finished fit, at which sums are finite and safe to differentiate."""
     last = Status.NOT_CONVERGED if problem.choices.keep_last else Status.BOUNDARY
-    barrier = diagnostics.barrier if problem.plan.fallback else None
+    barrier = diagnostics.barrier if problem.falls_back else None
     return Point(params, barrier=barrier, differentiable=diagnostics.status <= last)
