@@ -17,6 +17,7 @@ from jaxglm._status import Status
 from jaxglm.backends.placement import Placement
 from jaxglm.fitting.arguments import as_designs, as_numbers, gather, problem_of, rows_of
 from jaxglm.fitting.options import Information, Options
+from jaxglm.fitting.plan import placement_of_program
 from jaxglm.fitting.response import bind
 from jaxglm.fitting.result.fit import Fit, Test
 from jaxglm.fitting.result.tails import wald_p
@@ -27,10 +28,15 @@ from jaxglm.objectives import row_terms
 from jaxglm.objectives.block_sums import Block, Point
 from jaxglm.objectives.information import reported_terms
 from jaxglm.runtime.arrays import Array, ArrayLike, is_traced
+from jaxglm.runtime.devices import tuned_for_cpu
 from jaxglm.runtime.programs import jit
 
-_CHUNK = 2**19
+_CPU_GROUP, _GPU_GROUP = 2**19, 2**24
 """Candidates are tested side by side in groups of about this many values, to bound the memory."""
+_UPLOADED = 2**26
+"""So many values of NumPy candidates go to an accelerator at a time."""
+_TESTS_PER_FIT = 20
+"""So many tests take about as long as one fit."""
 _MAX_DISTANCE = 0.01
 """A null fit whose squared distance from the maximum exceeds this belongs to other data."""
 _ALIASED_POWER = 0.75
@@ -89,9 +95,12 @@ def score_test(
             f"`candidates` has shape {candidates.shape}, but must be (batch, {len(inputs.y)}), "
             "with a row for each candidate. If they are in columns, pass the transpose."
         )
+    fits = 1 + candidates.size // (_TESTS_PER_FIT * len(inputs.y))
+    placement = placement_of_program(designs, family, placement, (designs, candidates), fits)
     with placement.scope():
         batch = candidates.reshape(-1, len(inputs.y), (*candidates.shape[2:], 1)[0])
-        statistic, df, p, distance = _tests(null, inputs, batch, placement.dtype)
+        tests = _tests_in_pieces if placement.numpy and not placement.on_host else _tests
+        statistic, df, p, distance = tests(null, inputs, batch, placement.dtype)
         if not is_traced(distance) and null.status < Status.NOT_CONVERGED and np.isnan(distance):
             raise ValueError(
                 "`null` is not the maximum for these data. Pass the X, y and per-row options that "
@@ -99,6 +108,22 @@ def score_test(
             )
         found = jax.device_get((statistic, df, p)) if placement.numpy else (statistic, df, p)
         return Test(*(values[0] if candidates.ndim == 1 else values for values in found))
+
+
+def _tests_in_pieces(
+    null: Fit, inputs: Any, batch: np.ndarray, dtype: np.dtype
+) -> tuple[Array, ...]:
+    """Upload the candidates in equal pieces, which share a program. The last repeats a few."""
+    count = min(len(batch), -(-batch.size // _UPLOADED))
+    size, (null, inputs) = -(-len(batch) // count), jax.device_put((null, inputs))
+    pieces = (
+        np.resize(batch[at : at + size], (size, *batch.shape[1:]))
+        for at in range(0, len(batch), size)
+    )
+    *results, distances = zip(
+        *(jax.device_get(_tests(null, inputs, piece, dtype)) for piece in pieces), strict=True
+    )
+    return *(np.concatenate(parts)[: len(batch)] for parts in results), distances[0]
 
 
 @functools.partial(jit, static_argnums=3)
@@ -152,5 +177,5 @@ def _tests(null: Fit, inputs: Any, batch: Array, dtype: np.dtype) -> tuple[Array
             p = saddlepoint_p(skewed, left, inverse @ total, statistic, p)
         return statistic, df, p
 
-    size = max(1, _CHUNK // batch[0].size)
+    size = max(1, (_CPU_GROUP if tuned_for_cpu() else _GPU_GROUP) // batch[0].size)
     return *jax.lax.map(test_of, batch, batch_size=size), distance

@@ -258,6 +258,16 @@ def test_a_wide_lasso_is_screened_where_its_columns_are(x64, fetches):
     assert_same(fit.coef, expected.coef, 1e-6, 1e-8)
 
 
+def test_score_tests_obey_the_named_device(fetches):
+    X, y = simulate("gaussian")
+    null, candidates = jg.fit(X, y, "gaussian"), np.random.default_rng(1).normal(size=(5, 60))
+    with pinned():
+        found = jg.score_test(null, X, y, candidates)
+    assert fetches
+    left = candidates - np.linalg.lstsq(X, candidates.T)[0].T @ X.T
+    assert_same(found.statistic, (left @ y) ** 2 / np.sum(left**2, axis=1) / null.dispersion)
+
+
 def test_a_stream_passes_through_the_named_device(sweeps):
     X, y = simulate("logit")
     clusters = np.arange(60) % 7
