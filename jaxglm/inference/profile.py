@@ -10,6 +10,7 @@ import numpy as np
 lazy from scipy import optimize
 
 from jaxglm._status import ConvergenceError
+from jaxglm.fitting.result.fit import Fit
 from jaxglm.inference.refits import Refitter, Subspace
 
 _STEPS = 4.0 ** np.arange(13)
@@ -24,10 +25,22 @@ _XTOL = 1e-8
 """A limit is found to this share of the Wald margin."""
 
 
+def unconstrained(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+    """Return all estimates and standard errors, with the extras on their unconstrained scale."""
+    estimates, count = fit.estimates, fit.layout.coef_count
+    loose, se = estimates.undetermined, fit._with_extra(fit.se, fit.extra_se)
+    free = estimates.read(estimates.finite, estimates.direction, loose, abs(loose))[0]
+    se[count:] = estimates.se(estimates.cov.diagonal(), ~np.isnan(se))[count:]
+    return np.append(fit.layout.flatten(fit.coef), free[count:]), se
+
+
 def profile_limits(refitter: Refitter, index: int, critical: float) -> tuple[float, float]:
-    """Return the limits of a coefficient, or NaN where a refit fails. `critical` is a z or t."""
+    """Return the limits of a parameter, or NaN where a refit fails. `critical` is a z or t.
+
+    Those of an extra are on its unconstrained scale.
+    """
     fit = refitter.fit
-    estimate, se = (fit.layout.flatten(values)[index] for values in (fit.coef, fit.se))
+    estimate, se = (values[index] for values in unconstrained(fit))
     if fit.estimates.aliased[index] or np.isnan(critical * fit.dispersion):
         return np.nan, np.nan
     if np.isnan(estimate):  # it could as well diverge to either side

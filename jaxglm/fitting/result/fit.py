@@ -123,10 +123,12 @@ class Fit:
         return found
 
     @computed
-    def contrast(self, L: ArrayLike | Callable[[Any], Any]) -> Contrast:
+    def contrast(self, L: ArrayLike | str | Callable[..., Any]) -> Contrast:
         """Estimate and test `L @ coef`, for a vector or for each row of a matrix.
 
-        If `L` is a JAX function of one fit's `coef`, it is `L(coef)`, by the delta method.
+        If `L` is a JAX function of one fit's `coef`, it is `L(coef)`, by the delta method. Its
+        further arguments are filled by name from `extra`. `L` may also be the name of an estimated
+        `extra`, or a matrix with further columns for those, in the order of their names.
         """
         estimate, rows, defined, single = self._combined(L, "L")
         se = self.estimates.se_of(rows, defined)
@@ -135,10 +137,10 @@ class Fit:
         return jax.tree.map(lambda column: column[..., 0][()], found) if single else found
 
     @computed
-    def wald_test(self, R: ArrayLike | Callable[[Any], Any], r: ArrayLike = 0) -> Test:
+    def wald_test(self, R: ArrayLike | str | Callable[..., Any], r: ArrayLike = 0) -> Test:
         """Test `R @ coef = r` jointly. Redundant rows count once; contradictory ones give NaN.
 
-        If `R` is a JAX function of one fit's `coef`, it is `R(coef) = r`, by the delta method.
+        `R` may also be a function or a name, as in `contrast`.
         G clusters can carry G - 1 restrictions, and more give NaN.
         """
         estimate, rows, defined, _ = self._combined(R, "R")
@@ -147,7 +149,7 @@ class Fit:
             raise ValueError(
                 f"`r` has shape {np.shape(r)}, for {estimate.shape[-1]} constraint(s)."
             )
-        se, at = self.estimates.se_of(rows, defined), slice(self.layout.coef_count)
+        se, at = self.estimates.se_of(rows, defined), slice(rows.shape[-1])
         cov = rows @ self.estimates.cov[..., at, at] @ xp.swapaxes(rows, -1, -2)
         usable = xp.all(se >= 0, axis=-1)
         scale = xp.where(se > 0, se, 1)
@@ -188,7 +190,10 @@ class Fit:
 
     def _rank(self, rows: Array) -> Array:
         """The number of independent functions among `rows`, whatever the coefficients' units."""
-        xp, se = namespace(rows, self.se), self.layout.flatten(self.se)
+        xp, se = (
+            namespace(rows, self.se),
+            self._with_extra(self.se, self.extra_se)[..., : rows.shape[-1]],
+        )
         rows = stop_gradient(rows * xp.where(se > 0, se, 1)[..., None, :])
         lengths = xp.linalg.norm(rows, axis=-1, keepdims=True)
         rows = xp.nan_to_num(rows / xp.where(lengths > 0, lengths, 1))
@@ -196,15 +201,28 @@ class Fit:
         values = xp.linalg.eigvalsh(rows @ xp.swapaxes(rows, -1, -2))
         return xp.sum(values > _RANK_ULPS * eps * values[..., -1:], axis=-1, dtype=se.dtype)
 
+    def _with_extra(self, coef: Any, extra: Mapping[str, Array]) -> Array:
+        """Join values for the coefficients and for the estimated extras along the last axis."""
+        flat = self.layout.flatten(coef)
+        further = [extra[name].reshape(*flat.shape[:-1], -1) for name in self.family.estimated]
+        return namespace(flat).concatenate([flat, *further], axis=-1)
+
+    def _is_linearised(self, given: Any) -> bool:
+        if callable(given) or isinstance(given, str):
+            return True
+        return bool(self.family.estimated) and np.shape(given)[-1:] == (self.layout.size,)
+
     def _combined(self, given: Any, name: str) -> tuple[Array, Array, Array, bool]:
         """Do as `_linear`, also for a function, and say whether the result is a single number."""
-        if not callable(given):
+        if not self._is_linearised(given):
             return *self._linear(given, name), np.ndim(given) == 1
-        value, slopes = linearised(given, self.estimates, self.layout)
+        value, slopes = linearised(given, self.estimates, self.layout, self.family)
         if single := value.ndim == np.ndim(self.status):
             value, slopes = value[..., None], slopes[..., None, :]
-        xp, aliased = namespace(value), self.estimates.aliased[..., : self.layout.coef_count]
-        usable, smooth = xp.isfinite(self.layout.flatten(self.coef)) | aliased, xp.isfinite(slopes)
+        xp, aliased = namespace(value), self.estimates.aliased
+        # An extra has no standard error if it lies at an end of its range.
+        usable = xp.isfinite(self._with_extra(self.coef, self.extra_se)) | aliased
+        smooth = xp.isfinite(slopes)
         defined = xp.all(smooth & ((slopes == 0) | usable[..., None, :]), axis=-1)
         # Far out along a separating direction a slope may round to zero.
         defined &= xp.isfinite(value) & (

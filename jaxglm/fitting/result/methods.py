@@ -22,13 +22,17 @@ def computed(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def run(fit: Any, *given: Any, **named: Any) -> Any:
         with expecting_nans(), jax.default_matmul_precision("highest"), standard_promotion():
-            if namespace(fit.se) is np or any(map(callable, (*given, *named.values()))):
+            if namespace(fit.se) is np or not all(map(_is_data, (*given, *named.values()))):
                 return method(fit, *given, **named)
             named = {name: _as_array(value) for name, value in named.items()}
             with jax.transfer_guard_host_to_device("allow"):  # as for the small arguments of `fit`
                 return program(fit, tuple(map(_as_array, given)), named)
 
     return run
+
+
+def _is_data(value: Any) -> bool:
+    return not (callable(value) or isinstance(value, str))
 
 
 def _as_array(value: Any) -> Any:

@@ -19,11 +19,12 @@ from jaxglm.fitting.result.fit import Contrast, Fit, Test
 from jaxglm.fitting.result.prediction import inestimable_rows
 from jaxglm.formula.constraints import parse_constraints
 from jaxglm.inference.nested_tests import NestedTests, TestKind
-from jaxglm.inference.profile import profile_limits
+from jaxglm.inference.profile import profile_limits, unconstrained
 from jaxglm.inference.refits import Refitter
 from jaxglm.models.base.bands import confidence_band
 from jaxglm.models.base.coefficients import Coefficients
 from jaxglm.models.base.estimability import warn_inestimable, why_inestimable
+from jaxglm.models.base.parameter_names import constrained, extra_labels, positions_of
 from jaxglm.models.data.new_rows import NewRows, response_sizes
 from jaxglm.models.data.sample import Rowless, Sample
 from jaxglm.models.data.terms import terms_of
@@ -150,7 +151,10 @@ class Fitted(abc.ABC):
     def contrast(
         self, L: str | Any, level: float = 0.95, exponentiate: bool = False
     ) -> pd.DataFrame:
-        """The columns of `table` for text such as "a - b, c", a matrix, or a JAX function."""
+        """The columns of `table` for text such as "a - b, c", a matrix, or a JAX function.
+
+        Text may name estimated `extra`, and a function may take them as further arguments.
+        """
         matrix, values, labels = self._constraints(L)
         if np.any(values != 0):
             raise ValueError("A contrast has no constant; to test one, use `wald_test`.")
@@ -171,25 +175,30 @@ class Fitted(abc.ABC):
 
         "profile" gives the values that a likelihood-ratio test would just reject. Such an interval
         need not be symmetric, and is one-sided for a coefficient that is infinite.
+
+        `names` may also hold estimated `extra`. Their limits stay within their range.
         """
         if method not in ("wald", "profile"):
             raise ValueError(f"`method` must be 'wald' or 'profile', not {method!r}.")
-        positions = pd.Series(range(len(self._index)), self._index)
-        if names is not None:
-            names = [names] if isinstance(names, str) else list(names)
-            if not names or not all(name in positions.index for name in names):
-                raise ValueError(f"`names` must be one or more labels of `coef`, but is {names}.")
-            positions = positions.loc[names]
+        positions = positions_of(names, self._index, self.fit.family)
+        critical, limits = critical_value(self.fit, level), np.zeros((2, self.fit.layout.size))
         if method == "wald":
-            return self.table(level)[["lower", "upper"]].iloc[positions]
-        critical, refitter = critical_value(self.fit, level), self._refitter("method='wald'")
-        limits = [profile_limits(refitter, index, critical) for index in positions]
-        if (lost := np.isnan(limits).any(axis=1) & ~self.fit.estimates.aliased[positions]).any():
-            warn(
-                f"The profile of {list(positions.index[lost])} could not be followed to its end, "
-                "so a limit is NaN. The likelihood may be flat there, or the dispersion unknown."
-            )
-        return pd.DataFrame(limits, positions.index, ["lower", "upper"])
+            estimate, se = unconstrained(self.fit)
+            limits = estimate + np.outer([-critical, critical], se)
+        else:
+            refitter = self._refitter("method='wald'")
+            limits.T[positions] = [profile_limits(refitter, index, critical) for index in positions]
+            if (
+                lost := (np.isnan(limits).any(axis=0) & ~self.fit.estimates.aliased)[positions]
+            ).any():
+                warn(
+                    f"The profile of {list(positions.index[lost])} could not be followed to its "
+                    "end, so a limit is NaN. The likelihood may be flat there, or the dispersion "
+                    "unknown."
+                )
+        if positions.max() >= (count := self.fit.layout.coef_count):
+            limits[:, count:] = constrained(self.fit.family, limits[:, count:])
+        return pd.DataFrame(limits.T[positions], positions.index, ["lower", "upper"])
 
     def wald_test(self, hypothesis: str | Callable[..., Any] | Any, r: Any = 0) -> Test:
         """Test constraints jointly: text such as "a = b, c = 0", or `hypothesis @ coef = r`.
@@ -340,16 +349,24 @@ class Fitted(abc.ABC):
         lost, estimates = np.isnan(found.estimate), self.fit.estimates
         if not (lost.any() and estimates.aliased.any()):
             return np.zeros_like(lost)
-        if callable(functions):
-            functions = linearised(functions, estimates, self.fit.layout)[1]
+        if self.fit._is_linearised(functions):
+            functions = linearised(functions, estimates, self.fit.layout, self.fit.family)[1]
         return lost & ~estimates.estimable(np.atleast_2d(functions))
 
     def _constraints(self, given: str | Any) -> tuple[Any, np.ndarray, Any]:
         if callable(given):
             flatten, index = self.fit.layout.flatten, self._index
-            return lambda coef: given(Coefficients(flatten(coef), index)), np.zeros(1), None
+
+            @functools.wraps(given)  # its signature names the extras that it takes
+            def by_name(coef: Any, **extra: Any) -> Any:
+                return given(Coefficients(flatten(coef), index), **extra)
+
+            return by_name, np.zeros(1), None
         if isinstance(given, str):
-            return parse_constraints(given, self._sample.flat_names(self.fit.family))
+            names = self._sample.flat_names(self.fit.family)
+            found = parse_constraints(given, names + extra_labels(self.fit.family))
+            of_coef, of_extra = np.hsplit(found.matrix, [len(names)])
+            return found if of_extra.any() else found._replace(matrix=of_coef)
         matrix = np.atleast_2d(given)
         return matrix, np.zeros(len(matrix)), None
 

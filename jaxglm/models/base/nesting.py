@@ -16,9 +16,10 @@ from jaxglm.fitting.result.fit import Test
 from jaxglm.inference.fit_with_data import FitWithData
 from jaxglm.inference.fitted_rows import designs_of
 from jaxglm.inference.nested_tests import TestKind
-from jaxglm.inference.ratio_test import require_nested_families
+from jaxglm.inference.ratio_test import edge_p, require_nested_families
 from jaxglm.inference.refits import Subspace
 from jaxglm.models.base.fitted import Fitted, require_clusters
+from jaxglm.models.base.nested_links import with_link_of
 from jaxglm.runtime.arrays import Array
 
 
@@ -26,7 +27,8 @@ def compare(smaller: Fitted, larger: Fitted, test: TestKind | None = None) -> Te
     """Test a model against a larger one that contains it, and that has the same rows.
 
     The terms need not have the same names: a line is nested in a spline, and an offset in a
-    model that estimates its coefficient. The dispersion and covariance are those of `larger`.
+    model that estimates its coefficient. A link is nested in a link with an estimated shape that
+    can take its form. The dispersion and covariance are those of `larger`.
 
     Args:
         test: "lr", "wald", "score" or "F". The default is "lr", or "wald" if the covariance of
@@ -37,7 +39,9 @@ def compare(smaller: Fitted, larger: Fitted, test: TestKind | None = None) -> Te
     """
     if not (isinstance(smaller, Fitted) and isinstance(larger, Fitted)):
         raise TypeError("`compare` takes two models. For the results of `fit`, use `lr_test`.")
-    tests, space = larger._tests(test), subspace_of(smaller, larger)
+    tests = larger._tests(test)
+    smaller, on_edge = with_link_of(smaller, larger)
+    space = subspace_of(smaller, larger)
     frees_extra = len(larger.fit.family.estimated) > len(smaller.fit.family.estimated)
     if not frees_extra and not np.any(space.held & ~larger.fit.estimates.aliased):
         raise ValueError("The two models are the same but for their coding: nothing is tested.")
@@ -49,7 +53,9 @@ def compare(smaller: Fitted, larger: Fitted, test: TestKind | None = None) -> Te
         require_clusters(larger.fit, found.df)
         return found
     statistic, df, p = larger._ratio_to(smaller)
-    if tests.kind == "F":
+    if on_edge:
+        p = edge_p(np.float64(statistic), df, _ZERO_RATIO)
+    elif tests.kind == "F":
         return tests.referred(statistic, int(df))
     return Test(float(statistic), int(df), float(p))
 
@@ -57,6 +63,7 @@ def compare(smaller: Fitted, larger: Fitted, test: TestKind | None = None) -> Te
 _EQUAL = 1e-12  # numbers that differ by less were computed from the same data
 _UNEXPLAINED = 1e-12  # of a column's variance, that a combination of other columns may leave
 _ROUNDING = 1e-22  # of its mean square, that rounding leaves even of a constant column
+_ZERO_RATIO = 1e-6  # a smaller statistic is zero but for the solver's error on an edge
 
 
 def subspace_of(smaller: Fitted, larger: Fitted) -> Subspace:
