@@ -54,8 +54,8 @@ class PlanSizes(NamedTuple):
     """A formula's design with no more values is dense, to share its compiled programs."""
     large_factor: int = 1000
     """With this many levels a square matrix costs more than the rows do, so they are eliminated."""
-    accelerator_block: int = 2**26
-    """In values of X. It bounds the working memory."""
+    accelerator_block: int = 55 * 10**6
+    """In values of X. A block and its weighted copy then take under 1 GB in float64."""
     traced_block: int = 10**8
     """The numbers that a block may need inside one program there: 0.8 GB in float64."""
     side_by_side: int = 2**24

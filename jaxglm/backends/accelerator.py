@@ -13,8 +13,8 @@ import numpy as np
 
 from jaxglm._plan import Plan
 from jaxglm.backends import uploads
-from jaxglm.backends.block_sizes import Shape, accelerator_block_rows
-from jaxglm.backends.device import DeviceBackend
+from jaxglm.backends.block_sizes import Shape, accelerator_block_rows, traced_block_count
+from jaxglm.backends.device import DeviceBackend, has_basis
 from jaxglm.backends.placement import Packed, Placement
 from jaxglm.backends.protocol import added, scaled
 from jaxglm.design import Design
@@ -27,6 +27,8 @@ _RESIDENT_SHARE = 0.7
 """Of the device's free memory. NumPy data that need more are uploaded anew in each sweep."""
 _MOST_COPIED = 2**29
 """In bytes. Of larger arrays on the device, no second copy is kept."""
+_PIECES = 8
+"""A sum along a basis writes out three copies of its rows, so it cuts a large block further."""
 _FEW_ROWS = 64
 """Enough to tell which columns lie far from zero."""
 
@@ -46,7 +48,9 @@ class AcceleratorBackend:
 
     def __init__(self, rows: Rows, placement: Placement, plan: Plan, family: Likelihood) -> None:
         self.rows, self.source, self._placement = len(rows.y), rows, placement
-        self._size = accelerator_block_rows(Shape.of(rows.designs), plan, family)
+        shape = Shape.of(rows.designs)
+        self._size = accelerator_block_rows(shape, plan, family)
+        self._is_large = traced_block_count(shape._replace(rows=2 * self._size), plan, family) > 1
         self._starts = range(0, self.rows, self._size)
         self._filled = functools.cache(lambda count: placement.put(np.int32(count)))
         self._kept: dict[tuple[int, int], _Block] = {}
@@ -70,7 +74,8 @@ class AcceleratorBackend:
             given = self._placement.put(arguments)
             if self._in_place is not None and light and stride == 1:
                 return jax.device_get(_summed_in_place(self._in_place, function, given)).on_host()
-            parts = (_summed(block, function, given) for block in self._blocks(stride))
+            summed = _summed_in_pieces if self._is_large and has_basis(arguments) else _summed
+            parts = (summed(block, function, given) for block in self._blocks(stride))
             sums = jax.device_get(added(parts)).on_host()
         return sums if stride == 1 else scaled(sums, self.rows / -(-self.rows // stride))
 
@@ -157,6 +162,21 @@ def _thinned(block: _Block) -> Rows:
 @functools.partial(jit, static_argnums=1)
 def _summed[Sum](block: _Block, function: Callable[..., Sum], arguments: Iterable[Any]) -> Packed:
     return Packed(function(block.rows(), *arguments))
+
+
+@functools.partial(jit, static_argnums=1)
+def _summed_in_pieces[Sum](
+    block: _Block, function: Callable[..., Sum], arguments: Iterable[Any]
+) -> Packed:
+    rows, size = block.rows(), len(block.values.y) // _PIECES
+
+    @jit
+    def of_piece(index: Array) -> Sum:
+        piece = jax.tree.map(lambda a: jax.lax.dynamic_slice_in_dim(a, index * size, size), rows)
+        return function(piece, *arguments)
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(of_piece, 0))
+    return Packed(jax.lax.fori_loop(0, _PIECES, lambda k, sums: added([sums, of_piece(k)]), zeros))
 
 
 @functools.partial(jit, static_argnums=1)

@@ -22,8 +22,11 @@ from jaxglm.runtime.programs import jit
 
 def is_light(light: bool, is_sparse: bool, arguments: Any) -> bool:
     """A basis makes a sparse block dense, and then that must be short too."""
-    based = any(getattr(argument, "basis", None) is not None for argument in arguments)
-    return light or (is_sparse and based)
+    return light or (is_sparse and has_basis(arguments))
+
+
+def has_basis(arguments: Any) -> bool:
+    return any(getattr(argument, "basis", None) is not None for argument in arguments)
 
 
 def has_blocks(node: Any) -> bool:

@@ -185,6 +185,16 @@ def test_methods_and_derivatives_stay_on_the_device(x64):
     assert_same(slope, np.linalg.solve(X.T * mean @ X, X.T)[1])
 
 
+def test_the_fallback_cuts_a_large_block_into_pieces(x64, plan_by, compilations):
+    plan_by(traced_block=2**10)
+    X, y = simulate("logit", n=701)
+    with pinned(), quietly():
+        fit = jg.fit(np.column_stack([X, X[:, 1] - X[:, 2]]), y, "binomial")
+    assert "jit(_summed_in_pieces)" in [event["fun_name"] for event in compilations]
+    assert np.isnan(fit.coef[4])
+    assert_matches(fit, irls("logit", X, y), slice(4))
+
+
 def test_an_error_names_the_row(x64):
     X, y = simulate("logit")
     X[17, 2] = np.nan
