@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import types
 
 import jax
 import jax.numpy as jnp
@@ -135,3 +136,27 @@ def test_never_stale(hide):
     for factor in (1.0, 1.01):
         fit = jg.fit(X, Y, jg.Poisson(jg.Link(inverse=hide(factor))))
         assert_same(fit.se * factor, EXPECTED[1], 1e-6)
+
+
+def test_a_family_from_the_same_code_does_not_retrace_a_jit():
+    traces, table = [], np.array([2.0])
+
+    @jax.jit
+    def at_one(family):
+        traces.append(family.name)
+        return family.loglik(1.0, 2.0)
+
+    def built(scale):
+        return jg.Family(lambda y, mu: -scale * table[0] * jnp.square(y - mu))
+
+    assert [at_one(built(3.0)), at_one(built(3.0)), len(traces)] == [-6, -6, 1]
+    assert at_one(built(4.0)) == -8
+    table[0] = 5
+    assert at_one(built(4.0)) == -20
+
+
+def test_a_family_that_reads_an_object_retraces_a_jit():
+    settings = types.SimpleNamespace(scale=3.0)
+    at_one = jax.jit(lambda family: family.loglik(1.0, 2.0))
+    for settings.scale in (3.0, 4.0):
+        assert at_one(jg.Family(lambda y, mu: -settings.scale * (y - mu) ** 2)) == -settings.scale

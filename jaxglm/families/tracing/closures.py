@@ -1,4 +1,4 @@
-"""A copy of a function that reads fresh views of the NumPy arrays that it closes over.
+"""What a user's function closes over: a copy with fresh views of it, and a comparison by it.
 
 JAX caches its conversion of a NumPy array by the array's identity alone, for as long as any
 compiled program holds the result. Once a float32 program has closed over an array, a float64 trace
@@ -10,16 +10,18 @@ import copy
 import functools
 import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-_LIBRARIES = frozenset({"builtins", "jax", "jaxglm", "jaxlib", "numpy", "pandas", "scipy"})
+_LIBRARIES = frozenset({"builtins", "jax", "jaxglm", "jaxlib", "math", "numpy", "pandas", "scipy"})
 """Their objects and global variables hold none of the user's arrays, and are not searched."""
 _DEEPEST = 20
 """References followed in a row. A function may hold an object that leads to a whole application."""
+_MOST_COMPARED = 2**12
+"""The entries of an array that are compared each time that a family is passed to `jit`."""
 _Jitted = type(jax.nn.sigmoid)
 """The type of a function that `jax.jit` has wrapped."""
 
@@ -45,6 +47,52 @@ def with_fresh_arrays(function: Callable[..., Any]) -> tuple[Callable[..., Any],
         return seen[id(item)][1] if id(item) in seen else item
 
     return fresh(function, 0), views
+
+
+class ByCode:
+    """A function that equals any other with the same code, and the same values in what it reads.
+
+    If it reads something that may change unseen, such as an object of the user's, it equals only
+    itself.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        try:
+            self._key = _contents(function, 0)
+        except _OpaqueError:
+            self._key = function
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByCode) and self._key == other._key
+
+    def __reduce__(self) -> Any:
+        return ByCode, (self.function,)
+
+
+class _OpaqueError(Exception):
+    pass
+
+
+def _contents(item: Any, depth: int) -> Hashable:
+    if item is None or type(item) in (bool, int, float, str):
+        return repr(item)  # it tells 1 from 1.0, and NaN equals itself
+    if isinstance(item, np.ndarray | np.generic) and item.dtype.kind in "biuf":
+        if item.size > _MOST_COMPARED:
+            raise _OpaqueError
+        return item.dtype, item.shape, item.tobytes()
+    home = item.__name__ if isinstance(item, types.ModuleType) else getattr(item, "__module__", "")
+    if type(item) in (types.FunctionType, functools.partial, tuple, list, dict):
+        if depth > _DEEPEST:  # as in a function that calls itself
+            raise _OpaqueError
+        label: Any = tuple(item) if type(item) is dict else getattr(item, "__code__", type(item))
+        return label, tuple(_contents(part, depth + 1) for part in _referents(item)[0])
+    if isinstance(item, types.ModuleType | _Jitted | np.ufunc) and not _is_users(home or ""):
+        return item
+    raise _OpaqueError
 
 
 def _referents(item: Any) -> tuple[list[Any], Callable[..., Any]]:

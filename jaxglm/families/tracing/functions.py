@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from jaxglm.families.tracing.closures import ByCode
 from jaxglm.families.tracing.traces import Call, own_copy
 from jaxglm.runtime.arrays import Array, Node
 
@@ -41,8 +42,18 @@ class RowFunction(Node):
 
     def _flatten(self) -> tuple[Iterable[Any], tuple[Any, ...]]:
         """Each program gets its own view of a NumPy array, for the reason given in `closures`."""
-        children, structure = super()._flatten()
-        return [arrays and list(map(_view, arrays)) for arrays in children], structure
+        children, (names, (function, *static)) = super()._flatten()
+        if self.constants is None and not self.built_in:  # lest a fresh lambda retrace a `jit`
+            function = ByCode(function)
+        views = [arrays and list(map(_view, arrays)) for arrays in children]
+        return views, (names, (function, *static))
+
+    @classmethod
+    def _unflatten(cls, structure: tuple[Any, ...], children: Any) -> Self:
+        node = super()._unflatten(structure, children)
+        if isinstance(node.function, ByCode):
+            node.function = node.function.function
+        return node
 
     @classmethod
     def optional(cls, function: Callable[..., Array] | None, role: str, arity: int) -> Self | None:
