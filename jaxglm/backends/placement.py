@@ -142,14 +142,17 @@ class Placement(NamedTuple):
             with self.scope():  # a thread does not inherit it
                 return function(item)
 
+        def started(item: Item) -> Future[Result]:
+            return _POOL.submit(contextvars.copy_context().run, scoped, item)
+
         if 0 < len(items) <= CORES:  # this thread takes one, which spares it the wait for another
-            others = [_POOL.submit(scoped, item) for item in items[1:]]
+            others = list(map(started, items[1:]))
             yield scoped(items[0])
             yield from map(Future.result, others)
             return
         waiting: collections.deque[Future[Result]] = collections.deque()
         for item in items:
-            waiting.append(_POOL.submit(contextvars.copy_context().run, scoped, item))
+            waiting.append(started(item))
             if len(waiting) > 4 * CORES:
                 yield waiting.popleft().result()
         while waiting:
