@@ -1,5 +1,6 @@
-"""Learn a monotone link by gradient descent on the profile log-likelihood."""
+"""Learn a monotone link, which is an Equinox module, by gradient descent through the fit."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
@@ -13,35 +14,36 @@ truth = 0.5 * jax.nn.sigmoid(4 * (eta + 1.5)) + 0.5 * jax.nn.sigmoid(4 * (eta - 
 y = jax.random.bernoulli(keys[1], truth)
 
 
-def fit_with(shape):
-    def inverse(eta):  # a mixture of rising curves rises
-        curves = jax.nn.sigmoid(jnp.exp(shape["steepness"]) * (eta - shape["position"]))
-        return curves @ jax.nn.softmax(shape["share"])
+class RisingCurve(eqx.Module):
+    """A mixture of logistic curves, which rises whatever its parameters are."""
 
-    return jg.fit(X, y, jg.Binomial(jg.Link(inverse=inverse)), cov=None, on_failure="last")
+    position: jax.Array
+    steepness: jax.Array
+    share: jax.Array
+
+    def __call__(self, eta):
+        curves = jax.nn.sigmoid(jnp.exp(self.steepness) * (eta - self.position))
+        return curves @ jax.nn.softmax(self.share)
+
+
+def loss(curve):
+    fit = jg.fit(X, y, jg.Binomial(jg.Link(inverse=curve)), cov=None, on_failure="last")
+    return -fit.loglik / fit.nobs, fit
 
 
 @jax.jit
-def step(shape, state):
-    def loss(shape):
-        fit = fit_with(shape)
-        return -fit.loglik / fit.nobs, fit
-
-    gradient, fit = jax.grad(loss, has_aux=True)(shape)
+def step(curve, state):
+    gradient, fit = jax.grad(loss, has_aux=True)(curve)
     updates, state = optimiser.update(gradient, state)
-    return (
-        optax.apply_updates(shape, updates),
-        state,
-        fit.coef,
-        jnp.abs(fit.predict(X) - truth).mean(),
-    )
+    error = jnp.abs(fit.predict(X) - truth).mean()
+    return eqx.apply_updates(curve, updates), state, fit.coef, error
 
 
-shape = {"position": jnp.linspace(-1, 1, 4), "steepness": jnp.zeros(4), "share": jnp.zeros(4)}
+curve = RisingCurve(position=jnp.linspace(-1, 1, 4), steepness=jnp.zeros(4), share=jnp.zeros(4))
 optimiser = optax.adam(0.05)
-state = optimiser.init(shape)
+state = optimiser.init(curve)
 for count in range(151):
-    shape, state, coef, error = step(shape, state)
+    curve, state, coef, error = step(curve, state)
     if count % 50 == 0:
         print(f"step {count:3}: mean error in the probabilities {error:.3f}")
 print(f"ratio of the coefficients {coef[0] / coef[1]:.2f}; the truth is -2")
