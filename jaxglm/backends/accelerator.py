@@ -54,9 +54,9 @@ class AcceleratorBackend:
         self._starts = range(0, self.rows, self._size)
         self._filled = functools.cache(lambda count: placement.put(np.int32(count)))
         self._kept: dict[tuple[int, int], _Block] = {}
-        device = placement.device
-        self._of_X = uploads.blocks_of(rows.designs, self._size, device) if placement.owned else {}
-        self._keeps_all = bool(self._of_X) or _has_room(rows, device)
+        self._keeps_all, self._of_X = _has_room(rows, placement.device), {}
+        if placement.owned and _share(rows, placement.device) <= uploads.MOST_SHARE:
+            self._of_X = uploads.blocks_of(rows.designs, self._size, placement.device)
         self._in_place = None
         if not (self._keeps_all or isinstance(rows.y, np.ndarray)):
             with placement.scope():
@@ -116,7 +116,7 @@ class AcceleratorBackend:
             return block
         chosen = range(start, self.rows, stride)[: self._size]
         if isinstance(self.source.y, np.ndarray):
-            cut = functools.partial(jax.tree.map, lambda array: _filled(array, chosen, self._size))
+            cut = functools.partial(jax.tree.map, lambda array: _padded(array, chosen, self._size))
             designs = self._of_X.get((start, stride)) or cut(self.source.designs)
             others = cut(self.source._replace(designs=()))
             values = self._placement.put(others._replace(designs=designs))
@@ -132,16 +132,27 @@ class AcceleratorBackend:
 
 def _has_room(rows: Rows, device: Any) -> bool:
     """Whether copies of all blocks may stay on the device."""
-    size = sum(array.nbytes for array in jax.tree.leaves(rows))
     if not isinstance(rows.y, np.ndarray):  # the device holds the data once already
-        return size <= _MOST_COPIED
-    memory = device.memory_stats()
-    if not memory or size < _RESIDENT_SHARE * (memory["bytes_limit"] - memory["bytes_in_use"]):
+        return _size(rows) <= _MOST_COPIED
+    if not (memory := device.memory_stats()):
         return True
-    return uploads.release() and _has_room(rows, device)
+    free = 1 - memory["bytes_in_use"] / memory["bytes_limit"]
+    if (share := _share(rows, device)) < _RESIDENT_SHARE * free:
+        return True
+    return share < _RESIDENT_SHARE and uploads.release() and _has_room(rows, device)
 
 
-def _filled(array: np.ndarray, chosen: range, size: int) -> np.ndarray:
+def _share(rows: Rows, device: Any) -> float:
+    """Return the rows' share of the device's memory, or 0 if that has no known limit."""
+    memory = device.memory_stats()
+    return _size(rows) / memory["bytes_limit"] if memory else 0
+
+
+def _size(rows: Rows) -> int:
+    return sum(array.nbytes for array in jax.tree.leaves(rows))
+
+
+def _padded(array: np.ndarray, chosen: range, size: int) -> np.ndarray:
     part = array[chosen.start : chosen.stop : chosen.step]
     widths = [(0, size - len(part))] + [(0, 0)] * (part.ndim - 1)
     return part if len(part) == size else np.pad(part, widths, "edge")

@@ -1,4 +1,8 @@
-"""What the solvers ask of an objective."""
+"""What the solvers ask of an objective. A new one starts here; `grouped/` has three of them.
+
+A GLM needs no class: `fitting/algorithms/newton.py` makes its `evaluate` from `block_sums.py`,
+which sums over the rows, and `glm.py`, which adds the penalty.
+"""
 
 from typing import Protocol
 

@@ -47,7 +47,7 @@ def explaining_exhaustion() -> Iterator[None]:
         if not str(error).startswith("RESOURCE_EXHAUSTED"):
             raise
         raise MemoryError(
-            f"{str(error).splitlines()[0]} Free other arrays on the device, or pass the data as "
-            "NumPy arrays, which need not fit on it all at once. To stay off the device, pass "
-            "NumPy arrays within `jax.default_device(jax.devices('cpu')[0])`."
+            f"{str(error).splitlines()[0]} Free other arrays and models on the device, or pass "
+            "the data as NumPy arrays, which need not fit on it all at once. To stay off the "
+            "device, pass NumPy arrays within `jax.default_device(jax.devices('cpu')[0])`."
         ) from error

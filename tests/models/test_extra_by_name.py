@@ -100,6 +100,8 @@ def test_a_batch_takes_an_extra_by_name():
     assert_same(fits.contrast("theta")[:2], [fits.extra["theta"], fits.extra_se["theta"]])
     with pytest.raises(ValueError, match=r"takes \['shape'\]"):
         fits.contrast(lambda coef, shape: shape)
+    with pytest.raises(ValueError, match="Drop the default"):
+        fits.contrast(lambda coef, theta=1.0: theta)
 
 
 @pytest.mark.parametrize(("link", "share"), [("logit", 1), ("cloglog", 0.5)])

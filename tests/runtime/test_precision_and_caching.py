@@ -155,8 +155,15 @@ def test_a_family_from_the_same_code_does_not_retrace_a_jit():
     assert at_one(built(4.0)) == -20
 
 
-def test_a_family_that_reads_an_object_retraces_a_jit():
-    settings = types.SimpleNamespace(scale=3.0)
+@pytest.mark.parametrize("settings", [types.SimpleNamespace(), lambda: None], ids=type)
+def test_a_family_that_reads_an_attribute_retraces_a_jit(settings):
     at_one = jax.jit(lambda family: family.loglik(1.0, 2.0))
     for settings.scale in (3.0, 4.0):
         assert at_one(jg.Family(lambda y, mu: -settings.scale * (y - mu) ** 2)) == -settings.scale
+
+
+def test_a_family_that_reads_a_file_retraces_a_jit(tmp_path):
+    at_one, path = jax.jit(lambda family: family.loglik(1.0, 2.0)), str(tmp_path / "scale.npy")
+    for scale in (3.0, 4.0):
+        np.save(path, scale)
+        assert at_one(jg.Family(lambda y, mu: -np.load(path) * (y - mu) ** 2)) == -scale

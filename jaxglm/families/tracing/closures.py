@@ -7,6 +7,7 @@ is therefore handed the rounded values. A view is another object, and is convert
 
 import contextlib
 import copy
+import dis
 import functools
 import operator
 import types
@@ -22,6 +23,11 @@ _DEEPEST = 20
 """References followed in a row. A function may hold an object that leads to a whole application."""
 _MOST_COMPARED = 2**12
 """The entries of an array that are compared each time that a family is passed to `jit`."""
+_IMPURE = frozenset(
+    {"__import__", "eval", "exec", "globals", "input", "open", "random"}
+    | {"fromfile", "genfromtxt", "load", "loadtxt", "memmap"}
+)
+"""By these names, code may read something other than its variables: a file, or a generator."""
 _Jitted = type(jax.nn.sigmoid)
 """The type of a function that `jax.jit` has wrapped."""
 
@@ -89,10 +95,20 @@ def _contents(item: Any, depth: int) -> Hashable:
         if depth > _DEEPEST:  # as in a function that calls itself
             raise _OpaqueError
         label: Any = tuple(item) if type(item) is dict else getattr(item, "__code__", type(item))
-        return label, tuple(_contents(part, depth + 1) for part in _referents(item)[0])
-    if isinstance(item, types.ModuleType | _Jitted | np.ufunc) and not _is_users(home or ""):
+        if isinstance(label, types.CodeType) and _is_users(home or "") and _reads_unseen(label):
+            raise _OpaqueError
+        parts = *_referents(item)[0], getattr(item, "__dict__", None)
+        return label, tuple(_contents(part, depth + 1) for part in parts)
+    is_pure = (home or "").partition(".")[0] in ("jax", "math", "numpy")
+    if isinstance(item, types.ModuleType | _Jitted | np.ufunc) and is_pure:
         return item
     raise _OpaqueError
+
+
+def _reads_unseen(code: types.CodeType) -> bool:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    imports = any(step.opname == "IMPORT_NAME" for step in dis.get_instructions(code))
+    return imports or not _IMPURE.isdisjoint(code.co_names) or any(map(_reads_unseen, inner))
 
 
 def _referents(item: Any) -> tuple[list[Any], Callable[..., Any]]:

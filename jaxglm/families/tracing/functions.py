@@ -28,16 +28,10 @@ class RowFunction(Node):
     def __init__(self, function: Callable[..., Array], role: str, arity: int) -> None:
         if not callable(function):
             raise TypeError(f"`{role}` must be a function, not {function!r}.")
-        further = [
-            parameter
-            for parameter in list(inspect.signature(function).parameters.values())[arity:]
-            if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
-        ]
         self.role, self.arity = role, arity
         self.parameters = [leaf for leaf in jax.tree.leaves(function) if _is_array(leaf)]
         self.function: Any = _Skeleton.of(function) if self.parameters else function
-        self.names = tuple(parameter.name for parameter in further)
-        self.required = tuple(p.name for p in further if p.default is p.empty)
+        self.names, self.required = further_arguments(function, arity)
         self.constants: list[Array] | None = None
 
     def _flatten(self) -> tuple[Iterable[Any], tuple[Any, ...]]:
@@ -109,6 +103,16 @@ class RowFunction(Node):
                     f"or pass a value per row as columns={{{name!r}: ...}}."
                 )
         return {name: values[name] for name in self.names if name in values}
+
+
+def further_arguments(function: Any, arity: int) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Name the arguments after the first `arity`, and those of them that have no default."""
+    further = [
+        parameter
+        for parameter in list(inspect.signature(function).parameters.values())[arity:]
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    ]
+    return tuple(p.name for p in further), tuple(p.name for p in further if p.default is p.empty)
 
 
 class _Skeleton(NamedTuple):

@@ -1,7 +1,6 @@
 """The delta method: a function of the parameters is linearised at their estimates."""
 
 import contextlib
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 
 from jaxglm.backends.placement import Placement
 from jaxglm.families import Likelihood, Values
+from jaxglm.families.tracing.functions import further_arguments
 from jaxglm.fitting.result.estimates import Estimates
 from jaxglm.objectives.layout import Layout
 from jaxglm.runtime.arrays import Array
@@ -53,9 +53,8 @@ def _of_coef_and_extra(
             raise ValueError(f"{given!r} is not an estimated `extra`: {list(family.estimated)}.")
         return lambda _, extra: extra[given]
     if callable(given):
-        if unknown := [name for name in _further_arguments(given) if name not in family.extra]:
-            raise ValueError(f"The function takes {unknown}, but `extra` has {list(family.extra)}.")
-        return lambda coef, extra: given(coef, **{k: extra[k] for k in _further_arguments(given)})
+        names = _extras_taken(given, family)
+        return lambda coef, extra: given(coef, **{name: extra[name] for name in names})
 
     def linear(coef: Any, extra: Values) -> Array:
         numbers = [layout.flatten(coef), *(jnp.ravel(extra[name]) for name in family.estimated)]
@@ -64,10 +63,16 @@ def _of_coef_and_extra(
     return linear
 
 
-def _further_arguments(function: Callable[..., Any]) -> list[str]:
-    """Name those that follow the first, and have no default."""
+def _extras_taken(function: Callable[..., Any], family: Likelihood) -> tuple[str, ...]:
+    names: tuple[str, ...] = ()
+    required = names
     with contextlib.suppress(ValueError):  # a built-in function may have no signature
-        further = list(inspect.signature(function).parameters.values())[1:]
-        named = (p for p in further if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-        return [p.name for p in named if p.default is p.empty]
-    return []
+        names, required = further_arguments(function, 1)
+    if unknown := [name for name in required if name not in family.extra]:
+        raise ValueError(f"The function takes {unknown}, but `extra` has {list(family.extra)}.")
+    if unclear := [name for name in names if name in family.estimated and name not in required]:
+        raise ValueError(
+            f"The function has a default for {unclear}, which the fit estimates. Drop the default "
+            "to use the estimate with its error, or rename the argument to hold it at that value."
+        )
+    return required
