@@ -137,6 +137,7 @@ class Inspection:
         return wide and self.rows.is_sparse and self.with_data.problem.plan.hessian == "block arrow"
 
     def require_whole_inverse(self) -> None:
+        self.family.require_reference()
         if (size := self.fit.layout.size) > _MAX_PARAMETERS:
             raise ValueError(
                 f"This needs the whole inverse information, which is not formed for more than "

@@ -105,23 +105,42 @@ class Multinomial(_Categorical):
         reference: the class without coefficients; by default the first.
         classes: the labels, or their number if they are 0, 1, ... By default they are read from
             the response, which a JAX transform does not allow.
+        symmetric: give a column of coefficients for every class, and have no reference. They sum
+            to zero over the classes, except where a lasso decides their level.
     """
 
-    _static = (*_Categorical._static, "reference", "counted")
+    _static = (*_Categorical._static, "reference", "counted", "symmetric")
     one_design = True
 
-    def __init__(self, reference: Any = None, classes: int | Sequence[Any] | None = None) -> None:
+    def __init__(
+        self,
+        reference: Any = None,
+        classes: int | Sequence[Any] | None = None,
+        symmetric: bool = False,
+    ) -> None:
+        if symmetric and reference is not None:
+            raise ValueError("A symmetric Multinomial has no `reference`. Give one or the other.")
         self._name, self.reference, self.counted = "Multinomial", reference, False
         self._declare(classes)
         if self.levels and reference is None:
-            self.reference = self.levels[0]
+            self.reference = self.levels[-1 if symmetric else 0]
         if self.levels and self.reference not in self.levels:
             raise ValueError(f"The reference {reference!r} is not among the classes {self.levels}.")
-        parts = [level for level in self.levels if level != self.reference]
-        super().__init__(self.name, dict.fromkeys(parts or ["mean"], "identity"))
+        self.symmetric = bool(symmetric)
+        super().__init__(self.name, dict.fromkeys(self._parts(symmetric) or ["mean"], "identity"))
+
+    def _parts(self, symmetric: bool) -> tuple[Any, ...]:
+        others = tuple(level for level in self.levels if level != self.reference)
+        return (*others, self.reference) if symmetric and others else others
+
+    def with_reference_column(self, wanted: bool) -> Self:
+        parts = self._parts(wanted)
+        return self.replace(symmetric=wanted, parts=parts, links=self.links[:1] * len(parts))
 
     @property
     def description(self) -> str:
+        if self.symmetric:
+            return "Multinomial family, a predictor for each class"
         return f"Multinomial family, logits against {self.reference}"
 
     @property
@@ -134,11 +153,12 @@ class Multinomial(_Categorical):
 
     @property
     def responses_per_row(self) -> int:
-        return len(self.parts) if self.counted else 1
+        return len(self.levels) - 1 if self.counted else 1
 
     def for_response(self, response: Response) -> Self:
         classes = self.levels or response.width or self._found_in(response)
-        family = type(self)(self.reference, classes).replace(counted=bool(response.width))
+        family = type(self)(None if self.symmetric else self.reference, classes, self.symmetric)
+        family = family.replace(counted=bool(response.width))
         if response.width and response.width != len(family.levels):
             raise ValueError(f"`y` has {response.width} columns, for the classes {family.levels}.")
         return family
@@ -162,8 +182,9 @@ class Multinomial(_Categorical):
     def _log_probabilities(self, eta: Array) -> list[jax.Array]:
         # Scalars, not a vector, so that the rows stay on the innermost axis of every array.
         logits: list[jax.Array] = list(eta)
-        logits.insert(self.levels.index(self.reference), jnp.zeros_like(eta[0]))
-        top = jax.lax.stop_gradient(jnp.maximum(jnp.max(eta), 0))
+        own = logits.pop() if self.symmetric else jnp.zeros_like(eta[0])
+        logits.insert(self.levels.index(self.reference), own)
+        top = jax.lax.stop_gradient(jnp.maximum(jnp.max(eta), own))
         normaliser = jnp.log(sum(jnp.exp(logit - top) for logit in logits))
         return [logit - top - normaliser for logit in logits]
 

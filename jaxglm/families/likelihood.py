@@ -61,7 +61,9 @@ class Likelihood(Parameterised, abc.ABC):
     """The classes of a categorical family; empty until they are known."""
     codes: tuple[float, ...] = ()
     one_design = False
-    """Whether one formula serves all linear predictors."""
+    """Whether one formula serves all linear predictors, which are then the logits of classes."""
+    symmetric = False
+    """Whether the reference class has a predictor too, so that only their differences matter."""
     holds_intercept: str | None = None
     """An extra that enters as `extra - eta`, and so takes the intercept's place."""
     default_information: ClassVar[str] = "observed"
@@ -159,6 +161,13 @@ class Likelihood(Parameterised, abc.ABC):
         self.check_trials(trials)
         if self.levels == ():
             raise ValueError(f"State the classes of {self.name}, or use the `family` of a fit.")
+
+    def require_reference(self) -> None:
+        if self.symmetric:
+            raise ValueError(
+                "This needs coefficients that vary freely, and those of a symmetric Multinomial "
+                "sum to zero. Fit without symmetric=True, which gives the same probabilities."
+            )
 
     def check_trials(self, trials: Array | None) -> None:
         if trials is not None and not self.takes_trials:
@@ -270,6 +279,10 @@ class Likelihood(Parameterised, abc.ABC):
 
     def for_response(self, response: Response) -> Self:
         """A categorical family with its classes known."""
+        return self
+
+    def with_reference_column(self, wanted: bool) -> Self:
+        """A multinomial with a last linear predictor for its reference class, or without one."""
         return self
 
     def unpack(self, y: Array, trials: Array | None) -> tuple[Array, Array | None, dict]:

@@ -4,6 +4,7 @@
 `rows_of` and `problem_of` are pure, and in a batch run once per member.
 """
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -21,9 +22,10 @@ from jaxglm.fitting.clusters import cluster_codes
 from jaxglm.fitting.options import PER_ROW, Options
 from jaxglm.fitting.plan import ARRAY_TASKS, Task, make_plan, with_fallback
 from jaxglm.linalg.arrow import BlockArrow
+from jaxglm.linalg.centred import Centred
 from jaxglm.linalg.low_rank import LowRank, written_out
 from jaxglm.objectives.layout import Layout
-from jaxglm.objectives.penalties import Penalty
+from jaxglm.objectives.penalties import ElasticNet, Penalty, Ridge, is_by_column
 from jaxglm.objectives.problem import Choices, Problem, RowModel
 from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.memory import require_memory
@@ -127,11 +129,39 @@ def gather(
     if in_numpy or (placement.on_host and not placement.numpy):
         inputs = jax.tree.map(np.asarray, inputs)
     require_matrices(designs)
+    if family.one_design and task not in ("refits", "compact refits", "score test"):
+        inputs = _with_classes_alike(inputs)
+        family = inputs.family
     plan = make_plan(inputs.designs, family, options, inputs.choices, placement, task)
     tol = _TOL[placement.dtype] if inputs.tol is None else inputs.tol
     return inputs._replace(tol=tol, plan=plan), placement._replace(
         owned=in_numpy and task != "stream"
     )
+
+
+def _with_classes_alike(inputs: Inputs) -> Inputs:
+    """Give a multinomial a column for its reference class if, and only if, a lasso must see it."""
+    family, penalty, width = inputs.family, inputs.penalty, inputs.designs[0].width
+    if len(inputs.designs) > 1:
+        if family.symmetric:
+            raise ValueError("A symmetric Multinomial takes one X for all classes, not a dict.")
+        return inputs
+    if (
+        family.symmetric
+        and isinstance(penalty, Ridge)
+        and not is_by_column(penalty.strength, width)
+    ):
+        raise ValueError(
+            "The classes of a symmetric Multinomial share a ridge's strength. Give a number, a "
+            "value for each column of X, or a matrix for those columns."
+        )
+    lasso = isinstance(penalty, ElasticNet) and (
+        family.symmetric or is_by_column(penalty.strength, width)
+    )
+    if not (lasso or family.symmetric):
+        return inputs
+    choices = dataclasses.replace(inputs.choices, symmetric=family.symmetric)
+    return inputs._replace(family=family.with_reference_column(lasso), choices=choices)
 
 
 def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
@@ -186,8 +216,10 @@ def problem_of(
         in_parts = xp.asarray([*layout.per_predictor(tuple(has_ones)), *layout.bounded])
         penalised = layout.is_coef & ~(layout.is_first & in_parts[layout.owner])
         quadratic, lasso = penalty.terms(layout, penalised, weight)
-        if compact and not isinstance(quadratic, LowRank):
+        if compact and not isinstance(quadratic, LowRank | Centred):
             raise ValueError("For so wide a design, a ridge's strength cannot be a matrix.")
+        if isinstance(quadratic, Centred) and not compact:
+            quadratic = quadratic.written_out()
     if inputs.plan.fallback:  # a first try does without, and hands over if it must
         # Weights may differ within a batch, and centres that did too would make a shared X batched.
         active = None if placement.traced else rows.active
@@ -205,7 +237,7 @@ def problem_of(
         plan=inputs.plan,
         penalty=quadratic if compact else written_out(quadratic),
         lasso=lasso,
-        start=_flat_start(start, model),
+        start=_flat_start(start, model, inputs.choices.symmetric),
         tol=tol,
         max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),
         clusters=tuple(per_row(codes, "cluster", len(inputs.y)) for codes in inputs.clusters),
@@ -294,8 +326,17 @@ def total_offset(offset: Array | None, exposure: Array | None) -> Array | None:
     return log if offset is None else offset + log
 
 
-def _flat_start(start: dict[str, Array], model: RowModel) -> dict[str, Array]:
+def _flat_start(
+    start: dict[str, Array], model: RowModel, symmetric: bool | None = None
+) -> dict[str, Array]:
+    """A multinomial's start is in the user's form, which may differ from the solver's."""
     layout = model.layout
+    if start and symmetric not in (None, model.family.symmetric):
+        family, width = model.family.with_reference_column(bool(symmetric)), layout.widths[0]
+        given = Layout.of(family, (width,), layout.intercept, layout.options)
+        coef = _flat_start(start, RowModel(family, given))["coef"].reshape(-1, width)
+        coef = coef[:-1] - coef[-1] if symmetric else namespace(coef).pad(coef, ((0, 1), (0, 0)))
+        return {"coef": coef.ravel()}
     shapes = {name: np.shape(p.start) for name, p in model.family.estimated.items()}
     if len(layout.parts) == 1:
         shapes["coef"] = layout.widths

@@ -64,7 +64,7 @@ def _by_plan(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:
         return _fit_screened(rows, problem, placement)
     if plan.driver == "lax":
         fit, cause = _fit_window(WindowBackend.of_all(rows, placement.dtype), problem).on_host()
-        return dataclasses.replace(fit, family=problem.model.family.untabulated()), cause
+        return dataclasses.replace(fit, family=problem.reported_family.untabulated()), cause
     if not plan.fallback:
         padding = Padding.of(rows, problem.model.layout, placement)
         fit, cause = fit_from_host(padding.backend, padding.problem(problem))

@@ -132,7 +132,7 @@ def _hessian(
         return "matrix-free"
     diagonal = penalty is None or (isinstance(penalty, Ridge) and np.ndim(penalty.strength) < 2)
     able = predictors == 1 and diagonal and choices.optimiser is None
-    able &= task not in ("refits", "score test")
+    able &= task not in ("refits", "score test") and choices.symmetric is None
     return "block arrow" if able and shape.large_factor else "dense"
 
 

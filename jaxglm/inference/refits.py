@@ -102,6 +102,7 @@ class Refitter:
     """
 
     def __init__(self, with_data: FitWithData) -> None:
+        with_data.fit.family.require_reference()
         self.with_data, self.fit = with_data, with_data.fit
         self._backend, self._problem = with_data.backend, with_data.problem
         here = with_data.evaluate(with_data.params)

@@ -77,6 +77,7 @@ def score_test(
     """
     if np.ndim(null.status):
         raise ValueError("`null` is a batch of fits. Pass one, or map `score_test` with `vmap`.")
+    null.family.require_reference()
     if null.robust:
         raise ValueError(
             "`null` has a robust covariance, which the score test would ignore. Use the Wald tests "

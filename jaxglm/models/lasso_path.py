@@ -253,6 +253,8 @@ def _factors(given: Any, sample: Sample, family: Likelihood) -> Any:
     short = [name for own in sample.names for name in own]
     if unknown := [name for name in given if name not in {*names, *short}]:
         raise ValueError(f"`penalty_factors` names {unknown}, which are not among {names[:20]}.")
+    if family.one_design and set(given) <= set(short):  # the classes share them
+        names = short = list(sample.names[0])
     return np.array(
         [given.get(a, given.get(b, 1)) for a, b in zip(names, short, strict=True)], float
     )

@@ -27,6 +27,8 @@ class Layout:
 
     thresholds: tuple[bool, ...]
     """And whether it stands in for the intercept."""
+    classes: int = 0
+    """Their number, if the predictors are the logits of a multinomial on one design."""
 
     @classmethod
     def of(
@@ -42,6 +44,7 @@ class Layout:
             options=tuple(sorted(options)),
             bounded=tuple(p.bounded for _, p in numbers),
             thresholds=tuple(name == family.holds_intercept for name, _ in numbers),
+            classes=len(family.levels or ()) if family.one_design and len(widths) == 1 else 0,
         )
 
     @property

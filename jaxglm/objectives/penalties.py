@@ -4,6 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from jaxglm.linalg.centred import Centred, centring
 from jaxglm.linalg.dense import invert
 from jaxglm.linalg.low_rank import LowRank
 from jaxglm.objectives.layout import Layout
@@ -61,9 +62,15 @@ class Ridge(Penalty):
     def terms(self, layout: Layout, penalised: Array, weight: Array) -> tuple[Any, Array | None]:
         xp = namespace(self, penalised, weight)
         strength = _per_parameter(xp.where(self.valid, self.strength, 0), layout, penalised)
-        if strength.ndim == 1:
-            return LowRank(xp.where(self.valid, weight * strength, xp.nan)), None
-        return xp.where(self.valid, weight * (strength + strength.T) / 2, xp.nan), None
+        strength = xp.where(self.valid, weight * (strength + strength.T) / 2, xp.nan)
+        width, logits = layout.widths[0], len(layout.parts)
+        if not (layout.classes and is_by_column(self.strength, width)):
+            return LowRank(strength) if strength.ndim == 1 else strength, None
+        if strength.ndim == 2:
+            among = centring(logits, layout.classes).astype(strength.dtype)
+            return xp.kron(among, strength[:width, :width]), None
+        centred = Centred(strength, width, layout.classes)
+        return LowRank(centred.diagonal()) if logits == 1 else centred, None
 
 
 class ElasticNet(Penalty):
@@ -97,6 +104,10 @@ class ElasticNet(Penalty):
         xp = namespace(self, penalised, weight)
         strength, ratio = (xp.where(self.valid, v, 0) for v in (self.strength, self.l1_ratio))
         strength = weight * _per_parameter(strength, layout, penalised)
+        if layout.classes == len(layout.parts):
+            # A column that is free in all classes has no level. Any strength sets the last to zero.
+            free = xp.all(strength.reshape(layout.classes, -1) == 0, axis=0)
+            strength += weight * xp.pad(free, (layout.size - free.size, 0))
         return LowRank(xp.where(self.valid, (1 - ratio) * strength, xp.nan)), ratio * strength
 
 
@@ -121,6 +132,11 @@ class Firth(Penalty):
 
     def __repr__(self) -> str:
         return "Firth()"
+
+
+def is_by_column(strength: ArrayLike, width: int) -> bool:
+    """Tell whether all linear predictors on a design of this `width` share the strength."""
+    return all(length <= width for length in np.shape(strength))
 
 
 def _shown(value: Array) -> str:

@@ -30,6 +30,8 @@ class Choices:
     """From optax."""
     resolves: bool = True
     """Whether aliasing, separation and edges are worked out. If not, such a fit fails."""
+    symmetric: bool | None = None
+    """If a multinomial's results are to be restated: whether with a column for every class."""
 
     @property
     def robust(self) -> bool:
@@ -86,6 +88,12 @@ class Problem(NamedTuple):
     def falls_back(self) -> bool:
         """Whether the fallback takes over where Newton's method does not settle."""
         return self.plan.fallback and self.choices.resolves
+
+    @property
+    def reported_family(self) -> Likelihood:
+        """The family of the result, where a multinomial is in the form that the user gave."""
+        family, symmetric = self.model.family, self.choices.symmetric
+        return family if symmetric is None else family.with_reference_column(symmetric)
 
     def with_signs_of(self, params: Array) -> Problem:
         """Return the smooth problem that agrees with this one at the signs of `params`."""

@@ -104,6 +104,8 @@ def _recipe(family: Likelihood) -> Record | None:
         recipe["count"] = _recipe(family._count)
     elif isinstance(family, Tweedie):
         recipe["power"] = float(family.power)
+    elif isinstance(family, Multinomial) and family.symmetric:
+        recipe["symmetric"] = True
     elif isinstance(family, Multinomial):
         recipe["reference"] = family.reference
     return None if None in recipe.values() else recipe
@@ -115,8 +117,8 @@ def _from_recipe(recipe: Record) -> Likelihood:
         return kind(_from_recipe(recipe["count"]), link)
     if "power" in recipe:
         return kind(recipe["power"], link)
-    if "reference" in recipe:
-        return kind(recipe["reference"])
+    if kind is Multinomial:
+        return kind(recipe.get("reference"), symmetric=recipe.get("symmetric", False))
     return kind(None, link) if kind is StudentT else kind(link=link)
 
 

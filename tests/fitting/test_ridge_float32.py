@@ -23,12 +23,15 @@ def softmax_ridge(X, y, strength):
     Z, Y = np.c_[np.ones(ROWS), X], np.eye(int(y.max()) + 1)[y.astype(int), 1:]
     count = Y.shape[1]
     ridge = ROWS * np.tile(np.r_[0, np.broadcast_to(strength, WIDTH)], count)
-    coef = np.zeros(ridge.size)
+    ridge = (
+        np.diag(ridge) if count == 1 else np.kron(np.eye(2) - 1 / 3, np.diag(ridge[: WIDTH + 1]))
+    )
+    coef = np.zeros(len(ridge))
     for _ in range(80):
         p = special.softmax(np.c_[np.zeros(ROWS), Z @ coef.reshape(count, -1).T], axis=1)[:, 1:]
         weights = p[:, :, None] * (np.eye(count) - p[:, None])
         hessian = np.einsum("nab,ni,nj->aibj", weights, Z, Z).reshape(coef.size, -1)
-        coef += np.linalg.solve(hessian + np.diag(ridge), ((Y - p).T @ Z).ravel() - ridge * coef)
+        coef += np.linalg.solve(hessian + ridge, ((Y - p).T @ Z).ravel() - ridge @ coef)
     return coef.reshape(count, -1).T[1:].squeeze()
 
 

@@ -110,14 +110,15 @@ def test_tall_fit_reaches_the_exact_optimum():
 def test_several_predictors_on_sparse_columns():
     dense = np.where(np.abs(X[:, 1:]) > 0.6, X[:, 1:], 0)
     y = np.argmax(2 * dense + np.random.default_rng(1).gumbel(size=dense.shape), axis=1)
-    path = jg.path(sparse.csr_array(dense), y, jg.Multinomial(), intercept=True, strengths=9)
+    family = jg.Multinomial(symmetric=True)
+    path = jg.path(sparse.csr_array(dense), y, family, intercept=True, strengths=9)
     design = np.column_stack([X[:, 0], dense])
     for strength, flat in zip(path.strengths, path.coef.to_numpy(), strict=True):
-        coef = flat.reshape(2, 4)
-        chances = special.softmax(np.vstack([0 * y, coef @ design.T]), axis=0)
-        score = (np.eye(3)[y].T - chances)[1:] @ design / len(y)
+        coef = flat.reshape(3, 4)
+        chances = special.softmax(coef @ design.T, axis=0)
+        score = (np.eye(3)[y].T - chances) @ design / len(y)
         assert_optimal(coef, score, strength * (np.arange(4) > 0))
-    assert path.table()["nonzero"].tolist()[::8] == [2, 8]
+    assert path.table()["nonzero"].tolist()[::8] == [3, 9]
 
 
 def test_estimated_extra_is_scored_by_its_likelihood():

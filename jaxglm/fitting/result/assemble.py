@@ -12,6 +12,7 @@ from jaxglm.backends.protocol import Backend
 from jaxglm.families import Likelihood
 from jaxglm.fitting.algorithms.solution import Diagnostics, code, last_inverse
 from jaxglm.fitting.lasso.proximal_newton import at_zero
+from jaxglm.fitting.result.classes import restated
 from jaxglm.fitting.result.estimates import Directions, Estimates
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.fitting.result.sandwich import Sandwich, sandwich
@@ -38,11 +39,12 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
     rank = xp.sum(
         layout.is_coef & ~diagnostics.aliased & ~at_zero(problem, params), dtype=params.dtype
     )
-    if problem.penalty is not None:  # count the effective number of coefficients
+    if problem.penalty is not None and not has_inverse:
+        rank = xp.full_like(rank, xp.nan)
+    elif problem.penalty is not None:  # count the effective number of coefficients
         rank -= trace_of_product(
             last_inverse(optimum), jax.tree.map(xp.nan_to_num, problem.penalty)
         )
-        rank = rank if has_inverse else xp.full_like(rank, xp.nan)
     rank += sum(p.size for name, p in family.estimated.items() if family.shapes_mean(name))
     df_resid = totals.nobs * family.responses_per_row - rank
     repeated = "freq_weights" in layout.options
@@ -74,8 +76,12 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
     def reported(total: Array | None) -> Array:
         return xp.full_like(rank, xp.nan) if total is None else xp.where(failed, xp.nan, total)
 
+    params = model.uncentred(params)
+    if choices.symmetric is not None:
+        found = restated(params, cov, unreplicated, diagnostics, problem)
+        params, cov, unreplicated, diagnostics, model = found
     fit = build_fit(
-        model.uncentred(params),
+        params,
         cov,
         diagnostics._replace(status=status),
         model,

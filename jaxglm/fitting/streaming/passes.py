@@ -1,5 +1,6 @@
 """The back end for rows that pass through memory a block at a time."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -150,8 +151,10 @@ class StreamBackend:
         y, options = class_codes(self._family, piece.y), self._options._replace(**piece.per_row)
         choices, ways = options.choices(self._family), cluster_ways(options.cluster)
         inputs = gather(designs, y, self._family, options._replace(cluster=None), "stream")[0]
+        choices = dataclasses.replace(choices, symmetric=inputs.choices.symmetric)
         inputs = inputs._replace(choices=choices)
-        self._family = inputs.family  # its functions are traced once
+        # Its functions are traced once.
+        self._family = inputs.family.with_reference_column(self._family.symmetric)
         rows = rows_of(inputs, self.placement)
         form = {
             "columns": [design.width for design in rows.designs],

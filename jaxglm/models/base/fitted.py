@@ -232,6 +232,7 @@ class Fitted(abc.ABC):
             test: "lr", "wald", "score" or "F". The default is "lr", or "wald" if the covariance
                 is robust.
         """
+        self.fit.family.require_reference()
         table = self._anova_table(type, self._tests(test))
         if (clusters := self.fit.clusters) is not None and (wide := table["df"] >= clusters).any():
             warn(f"There is no test of {listed(table.index[wide])}: {_too_few(clusters)}.")

@@ -192,6 +192,7 @@ class Model(MarginalModel):
 
         To compare a term of df columns with others, take its factor to the power 1 / df.
         """
+        self.fit.family.require_reference()
         inspection, terms = self._inspect(), terms_of(self.fit, self._sample)
         found: dict[Any, float] = {}
         for part in dict.fromkeys(term.part for term in terms):

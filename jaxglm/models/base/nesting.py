@@ -39,6 +39,8 @@ def compare(smaller: Fitted, larger: Fitted, test: TestKind | None = None) -> Te
     """
     if not (isinstance(smaller, Fitted) and isinstance(larger, Fitted)):
         raise TypeError("`compare` takes two models. For the results of `fit`, use `lr_test`.")
+    for model in (smaller, larger):
+        model.fit.family.require_reference()
     tests = larger._tests(test)
     smaller, on_edge = with_link_of(smaller, larger)
     space = subspace_of(smaller, larger)

@@ -20,7 +20,9 @@ def null_design(rows: int, has_intercept: Sequence[bool], family: Likelihood) ->
     Without an intercept the column is zero, and `null_fit` fixes its coefficient with a ridge.
     """
     constants = [np.full((rows, 1), float(has)) for has in has_intercept]
-    return constants[0] if len(constants) == 1 else dict(zip(family.parts, constants, strict=True))
+    if len(constants) == 1 or family.symmetric:
+        return constants[0]
+    return dict(zip(family.parts, constants, strict=True))
 
 
 def null_deviance(
