@@ -30,6 +30,7 @@ from jaxglm.fitting.fit import fit
 from jaxglm.fitting.fit_many import batched, fit_many
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.objectives.penalties import ElasticNet, Firth, Lasso, Ridge
+from jaxglm.objectives.priors import Prior
 
 # These need pandas and formulaic, which are loaded only for those who use them.
 lazy from jaxglm.inference.multiplicity import adjust_p
@@ -67,6 +68,7 @@ __all__ = [
     "Ordinal",
     "Path",
     "Poisson",
+    "Prior",
     "QuasiBinomial",
     "QuasiPoisson",
     "Ridge",

@@ -32,6 +32,7 @@ class Cause(enum.IntEnum):
     FEW_REPEATS = 7
     OPTIMISER = 8
     FLAGGED = 9
+    DISPERSION = 10
 
 
 class ConvergenceError(RuntimeError):

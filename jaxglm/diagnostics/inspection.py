@@ -24,6 +24,7 @@ from jaxglm.inference.fit_with_data import FitWithData
 from jaxglm.inference.fitted_rows import Row, observed_means, per_row, repeats_of, values_of
 from jaxglm.linalg.hessian import as_operator, inverse_among
 from jaxglm.linalg.low_rank import LowRank
+from jaxglm.objectives.glm import penalty_hessian
 from jaxglm.runtime.arrays import Array
 
 _WELL_CONDITIONED = 1e6
@@ -156,11 +157,13 @@ class Inspection:
         dropped = problem.lasso is not None and (problem.lasso > 0) & (estimates.finite == 0)
         root = np.diag(1.0 * ~(estimates.aliased | dropped))
         matrix = root @ self.sums.information @ root
+        with self.with_data.placement.scope():
+            penalty = penalty_hessian(problem, self.with_data.params)
         for attempt in range(3):
             if attempt:  # another pass, in the basis found so far, regains the lost digits
                 matrix = self.with_data.sum(information_sums, problem.choices, root).information
-            if problem.penalty is not None:
-                matrix = matrix + root.T @ problem.penalty @ root
+            if penalty is not None:
+                matrix = matrix + root.T @ penalty @ root
             step, condition = _inverse_root(matrix)
             root = root @ step
             if condition < _WELL_CONDITIONED or self.rows.is_sparse:  # a basis would be dense

@@ -26,6 +26,7 @@ from jaxglm.linalg.centred import Centred
 from jaxglm.linalg.low_rank import LowRank, written_out
 from jaxglm.objectives.layout import Layout
 from jaxglm.objectives.penalties import ElasticNet, Penalty, Ridge, is_by_column
+from jaxglm.objectives.priors import LogPrior, Prior
 from jaxglm.objectives.problem import Choices, Problem, RowModel
 from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.memory import require_memory
@@ -118,17 +119,16 @@ def gather(
     )
     # Only tracing shows what the user's functions close over, which may then decide the device.
     placement = Placement.of(None if in_numpy else inputs)
-    if inputs.columns or not family.built_in:
-        guess, family = placement, inputs.family
-        with guess.scope():
-            inputs = inputs._replace(family=family.staged(inputs.columns, guess.dtype))
+    require_matrices(designs)
+    if inputs.columns or not family.built_in or isinstance(inputs.penalty, Prior):
+        guess, written = placement, inputs
+        inputs = _staged(written, guess)
         placement = Placement.of(None if in_numpy else inputs)
         if placement.dtype != guess.dtype:
-            with placement.scope():
-                inputs = inputs._replace(family=family.staged(inputs.columns, placement.dtype))
+            inputs = _staged(written, placement)
+        family = written.family
     if in_numpy or (placement.on_host and not placement.numpy):
         inputs = jax.tree.map(np.asarray, inputs)
-    require_matrices(designs)
     if family.one_design and task not in ("refits", "compact refits", "score test"):
         inputs = _with_classes_alike(inputs)
         family = inputs.family
@@ -162,6 +162,17 @@ def _with_classes_alike(inputs: Inputs) -> Inputs:
         return inputs
     choices = dataclasses.replace(inputs.choices, symmetric=family.symmetric)
     return inputs._replace(family=family.with_reference_column(lasso), choices=choices)
+
+
+def _staged(inputs: Inputs, placement: Placement) -> Inputs:
+    """Trace the user's functions."""
+    family, penalty, dtype = inputs.family, inputs.penalty, placement.dtype
+    with placement.scope():
+        if isinstance(penalty, Prior):
+            penalty = penalty.staged(family, tuple(d.width for d in inputs.designs), dtype)
+        if inputs.columns or not family.built_in:
+            family = family.staged(inputs.columns, dtype)
+    return inputs._replace(family=family, penalty=penalty)
 
 
 def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
@@ -200,21 +211,26 @@ def problem_of(
         what = f"The matrices for {layout.size:,} coefficients"
         advice = "Use fewer columns, or method=optax.lbfgs()."
         require_memory(10 * placement.dtype.itemsize * layout.size**2, what, advice)
-    penalty, start, tol = jax.tree.map(placement.cast, (inputs.penalty, inputs.start, inputs.tol))
+    penalty, smooth = inputs.penalty, None
+    if isinstance(penalty, Prior):  # it sees the uncentred coefficients, and may hold integers
+        smooth = LogPrior(penalty.logpdf, placement.cast(1), bool(inputs.choices.symmetric))
+        penalty = None
+    penalty, start, tol = jax.tree.map(placement.cast, (penalty, inputs.start, inputs.tol))
     xp, model = namespace(rows, tol), RowModel(family, layout)
     if inputs.plan.hessian == "block arrow" and (factor := rows.designs[0].large_factor):
         model = model._replace(hessian=BlockArrow(factor.start, factor.stop))
     quadratic: Any = None
     lasso = None
     has_constant = [True] * len(rows.designs)
-    if penalty is not None:
-        if inputs.plan.algorithm == "working set" and not penalty.valid:
+    if inputs.penalty is not None:
+        if penalty and inputs.plan.algorithm == "working set" and not penalty.valid:
             raise ValueError(penalty.rule)
         weight, not_ones = of_all or PenaltySums.of(rows)
         has_ones = [count == 0 for count in not_ones]
         has_constant = [own | any(layout.thresholds) for own in has_ones]
         in_parts = xp.asarray([*layout.per_predictor(tuple(has_ones)), *layout.bounded])
         penalised = layout.is_coef & ~(layout.is_first & in_parts[layout.owner])
+    if penalty is not None:
         quadratic, lasso = penalty.terms(layout, penalised, weight)
         if compact and not isinstance(quadratic, LowRank | Centred):
             raise ValueError("For so wide a design, a ridge's strength cannot be a matrix.")
@@ -237,6 +253,7 @@ def problem_of(
         plan=inputs.plan,
         penalty=quadratic if compact else written_out(quadratic),
         lasso=lasso,
+        smooth=smooth,
         start=_flat_start(start, model, inputs.choices.symmetric),
         tol=tol,
         max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),

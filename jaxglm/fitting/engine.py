@@ -16,6 +16,7 @@ from jaxglm.fitting.algorithms.first_order import diagonal_inverse, solve_by_opt
 from jaxglm.fitting.algorithms.firth import solve_firth
 from jaxglm.fitting.algorithms.flagging import flagged
 from jaxglm.fitting.algorithms.newton import sample_stride, solve_by_newton
+from jaxglm.fitting.algorithms.prior_dispersion import solve_with_dispersion, with_moving_dispersion
 from jaxglm.fitting.algorithms.restarts import MOST_ROWS, best_of, best_on_sample, merit_at
 from jaxglm.fitting.algorithms.solution import Diagnostics, last_inverse, point_of
 from jaxglm.fitting.algorithms.start import Start, starts
@@ -37,6 +38,12 @@ from jaxglm.runtime.programs import jit
 
 def solve(backend: Backend, problem: Problem) -> Optimum:
     """Return the optimum, with `Totals` as its values. Its parameters and inverse are finite."""
+    if problem.weighs_prior:
+        return solve_with_dispersion(lambda own: _solve(backend, own), backend, problem)
+    return _solve(backend, problem)
+
+
+def _solve(backend: Backend, problem: Problem) -> Optimum:
     tried = starts(backend, problem, sample_stride(backend, problem))
     if len(tried) > 1 and backend.rows >= MOST_ROWS:
         tried = [best_on_sample(backend, problem, tried)]
@@ -108,7 +115,7 @@ def _totals(
 
 
 def _unpacked(inputs: tuple[Rows, Problem]) -> tuple[Backend, Problem]:
-    rows, problem = inputs
+    rows, problem, *_ = inputs
     return differentiable_backend(rows, problem.plan, problem.model.family), problem
 
 
@@ -153,4 +160,18 @@ def _solve_in_program(inputs: tuple[Rows, Problem]) -> Optimum:
     return solve(device_backend(rows, problem.plan, problem.model.family), problem)
 
 
-solve_traced = differentiable(_solve_in_program, _score, _measure, _preconditioner)
+_solve_differentiably = differentiable(_solve_in_program, _score, _measure, _preconditioner)
+_with_derivatives = differentiable(lambda inputs: inputs[2], _score, _measure, _preconditioner)
+"""For inputs that end with their own optimum."""
+
+
+def solve_traced(inputs: tuple[Rows, Problem]) -> Optimum:
+    """`solve` as one program, with exact derivatives."""
+    rows, problem = inputs
+    if not problem.weighs_prior:
+        return _solve_differentiably(inputs)
+    found = _solve_in_program(jax.lax.stop_gradient(inputs))
+    known = found._replace(values=found.values._replace(prior_dispersion=None))
+    return with_moving_dispersion(
+        lambda own: _with_derivatives((rows, own, known)), problem, found.values.prior_dispersion
+    )

@@ -79,7 +79,7 @@ def fit(
         offset: added to the (first) linear predictor.
         exposure: its log is added to the offset. It needs a log or cloglog link.
         columns: values per row, by name, for the functions of the family or link that name them.
-        penalty: a `Ridge`, `Lasso`, `ElasticNet` or `Firth`.
+        penalty: a `Ridge`, `Lasso`, `ElasticNet`, `Firth` or `Prior`.
         cov: "model", the robust "HC0" to "HC3", or None for no standard errors.
         cluster: a label for each row, or a pair of such arrays, for cluster-robust covariance.
         information: "expected" or "observed", for the covariance. The default is expected for the

@@ -17,6 +17,8 @@ from jaxglm.fitting.arguments import Inputs
 from jaxglm.fitting.options import against_firth
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.objectives.layout import Layout
+from jaxglm.objectives.priors import LogPrior, Prior
+from jaxglm.objectives.problem import RowModel
 from jaxglm.runtime.arrays import Array
 
 _CAUSES = {
@@ -43,6 +45,10 @@ _CAUSES = {
     Cause.FLAGGED: (
         "the columns are aliased or nearly collinear, the data are separated, or the start or the "
         "maximum is not inside the range of the means. Leave out degenerate='flag' to resolve that."
+    ),
+    Cause.DISPERSION: (
+        "no dispersion weighs the data against the prior, since the model can fit them exactly. "
+        "Use a tighter prior, or a family whose dispersion is fixed."
     ),
     Cause.STALLED: (
         "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
@@ -77,6 +83,8 @@ def raise_for_status(fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, names: 
         fit, inputs, rows = jax.device_get((fit, inputs, rows))
         raise ValueError(_what_is_invalid(fit, inputs, rows, names))
     if status == Status.NOT_CONVERGED and not inputs.choices.keep_last:
+        if isinstance(inputs.penalty, Prior) and cause != Cause.DISPERSION:
+            _refuse_prior(fit, inputs.penalty)
         if cause == Cause.NO_START and _is_custom(fit.family):
             raise ValueError(
                 "The log-likelihood is NaN or infinite at every start that was tried. Check that "
@@ -86,9 +94,23 @@ def raise_for_status(fit: Fit, cause: Cause, inputs: Inputs, rows: Rows, names: 
         if _is_custom(fit.family):
             _refuse_nan_start(fit, inputs, rows, names)
         reason = _CAUSES[cause].format(dtype=rows.y.dtype)
+        if isinstance(inputs.penalty, Prior) and cause == Cause.STALLED:
+            reason += " A prior must be smooth too: for absolute values, use a Lasso."
         raise ConvergenceError(f"No maximum was found in {fit.iterations} iterations: {reason}")
     if message := limit_note(fit, names):
         warn(message)
+
+
+def _refuse_prior(fit: Fit, prior: Prior) -> None:
+    """A search never moves to where the prior is not finite, so it must have begun there."""
+    term, model = LogPrior(prior.logpdf, 1.0), RowModel(fit.family, fit.layout)
+    found = jax.value_and_grad(lambda at: term(model, at))(jnp.asarray(fit.estimates.finite))
+    if not all(np.isfinite(part).all() for part in found):
+        raise ValueError(
+            "The prior's `logpdf` or its derivative is not finite at the start, where most "
+            "coefficients are zero by default. Check the values that it uses, or pass a `start` "
+            "at which its density is positive."
+        )
 
 
 def _refuse_nan_start(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> None:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Self
 
+import numpy as np
 lazy import optax
 
 from jaxglm.families import Likelihood
-from jaxglm.objectives.penalties import ElasticNet, Firth, Penalty
+from jaxglm.objectives.penalties import ElasticNet, Firth, Penalty, Ridge
+from jaxglm.objectives.priors import Prior
 from jaxglm.objectives.problem import Choices
 from jaxglm.runtime.arrays import ArrayLike
 
@@ -92,6 +94,8 @@ class Options(NamedTuple):
         lasso, firth = (isinstance(self.penalty, kind) for kind in (ElasticNet, Firth))
         if (lasso or firth) and self.method != "newton":
             raise ValueError(f"{self.penalty} has a solver of its own; leave `method` out.")
+        if isinstance(self.penalty, Prior) and optimiser is not None:
+            raise ValueError("A Prior needs the whole Hessian, so leave the optimiser out.")
         if lasso and cov not in ("model", None):
             raise ValueError(f"{self.penalty} gives no standard errors, so no robust ones either.")
         if firth and (reason := against_firth(family)):
@@ -104,10 +108,19 @@ class Options(NamedTuple):
             cov=cov and f"{cov}",
             penalised=self.penalty is not None,
             firth=firth,
+            prior=isinstance(self.penalty, Prior),
             optimiser=optimiser,
             keep_last=self.on_failure == "last",
             resolves=self.degenerate == "resolve",
+            evidence=self._evidence(family) if family.has_loglik else None,
         )
+
+    def _evidence(self, family: Likelihood) -> Literal["prior", "ridge", "diagonal ridge"] | None:
+        if isinstance(self.penalty, Ridge):
+            diagonal = np.ndim(self.penalty.strength) < 2 and len(family.parts) == 1
+            return "diagonal ridge" if diagonal else "ridge"
+        # Symmetric coefficients sum to zero, and on that plane a prior has no known constant.
+        return "prior" if isinstance(self.penalty, Prior) and not family.symmetric else None
 
 
 def against_firth(family: Likelihood) -> str | None:

@@ -14,6 +14,7 @@ from jaxglm.design import Design
 from jaxglm.families import Likelihood
 from jaxglm.fitting.options import Options
 from jaxglm.objectives.penalties import ElasticNet, Penalty, Ridge
+from jaxglm.objectives.priors import Prior
 from jaxglm.objectives.problem import Choices
 
 Task = Literal[
@@ -145,7 +146,7 @@ def _algorithm(
         return "optax"
     if isinstance(penalty, ElasticNet):
         return "working set" if screened else "proximal newton"
-    if deflated:
+    if deflated and not isinstance(penalty, Prior):
         return "deflation"
     if choices.fisher:
         return "fisher"

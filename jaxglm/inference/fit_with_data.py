@@ -40,7 +40,8 @@ class FitWithData:
     def problem(self) -> Problem:
         """It is built on first use, since it may need square matrices and the rows alone do not."""
         with self.placement.scope():
-            return jax.device_get(problem_of(self._inputs, self.rows, self.placement))
+            problem = jax.device_get(problem_of(self._inputs, self.rows, self.placement))
+        return problem.at_dispersion(np.asarray(self.fit.dispersion, float))
 
     @functools.cached_property
     def params(self) -> np.ndarray:

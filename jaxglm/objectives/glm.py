@@ -1,10 +1,15 @@
 """From the sums over rows to what the solver sees: the penalty, and the units."""
 
+from typing import Any
+
+import jax
 import numpy as np
 
+from jaxglm.backends.placement import compiled
 from jaxglm.linalg.hessian import along
+from jaxglm.linalg.rank import generic_weights
 from jaxglm.objectives.block_sums import Point, Scales, Sums
-from jaxglm.objectives.problem import Problem
+from jaxglm.objectives.problem import Problem, RowModel, SmoothTerm
 from jaxglm.optimize.newton import Evaluation, StoppingCriteria
 from jaxglm.runtime.arrays import Array, namespace
 
@@ -20,6 +25,8 @@ _LAST_DIGITS = 1e-9
 """A column whose spread is under this share of its centre varies only by rounding."""
 _SATURATED_BELOW = 1e-2
 """The rows are all saturated if their total curvature is under this share of one row's weight."""
+_NEARBY = 0.01
+"""A point nearby differs by about this share of each parameter."""
 
 
 def stopping_criteria(
@@ -29,7 +36,8 @@ def stopping_criteria(
     tol = xp.minimum(problem.tol, _LOOSEST_TOL)
     most = np.finfo(tol.dtype).eps ** -inflation_power
     inflation = xp.minimum(most, (_LEAST_DIVERGING_STEP / tol) ** 2)
-    concave, hessian = problem.model.family.canonical, problem.model.hessian
+    concave = problem.model.family.canonical and problem.smooth is None
+    hessian = problem.model.hessian
     return StoppingCriteria(
         tol, problem.max_iter, np.int32(_MOST_EVALUATIONS), inflation, concave, hessian=hessian
     )
@@ -37,22 +45,76 @@ def stopping_criteria(
 
 def penalised(sums: Sums, problem: Problem, point: Point) -> Sums:
     """Add the smooth part of the penalty. A lasso is left to the solver."""
-    if (matrix := problem.penalty) is None:
+    if (matrix := penalty_hessian(problem, point.params)) is None:
         return sums
     pull = -penalised_score(0, problem, point.params)
-    merit = (
-        sums.merit
-        - point.params @ (pull if problem.linear_term is None else pull + problem.linear_term) / 2
-    )
+    merit = sums.merit - penalty_value(problem, point.params)
     if point.basis is not None:
         pull, matrix = pull @ point.basis, along(point.basis, matrix)
     information = None if sums.information is None else sums.information + matrix
     return sums._replace(merit=merit, score=sums.score - pull, information=information)
 
 
+def penalty_value(problem: Problem, params: Array) -> Array:
+    """Return what the smooth part of the penalty takes off the log-likelihood."""
+    value = 0 if problem.penalty is None else params @ (problem.penalty @ params) / 2
+    if problem.linear_term is not None:
+        value += problem.linear_term @ params
+    return value if problem.smooth is None else value - _smooth(problem, params)[0]
+
+
 def penalised_score(score: Array, problem: Problem, params: Array) -> Array:
     score = score if problem.linear_term is None else score - problem.linear_term
+    score = score if problem.smooth is None else score + _smooth(problem, params)[1]
     return score if problem.penalty is None else score - problem.penalty @ params
+
+
+def penalty_hessian(problem: Problem, params: Array) -> Any:
+    """Return what the penalty adds to the information, or None."""
+    if problem.smooth is None:
+        return problem.penalty
+    curvature = -_smooth_hessian(problem.smooth, problem.model, params)
+    return curvature if problem.penalty is None else problem.penalty + curvature
+
+
+def as_ridge(problem: Problem, params: Array) -> Problem:
+    """Put a ridge in the place of any smooth term, to tell what it determines and how closely.
+
+    The ridge has the term's absolute curvature, at `params` and at a generic point nearby, since a
+    curvature may vanish at one point by chance.
+    """
+    if problem.smooth is None:
+        return problem
+    xp = namespace(params)
+
+    def absolute_curvature(at: Array) -> Array:
+        matrix = xp.nan_to_num(penalty_hessian(problem, at), posinf=0, neginf=0)
+        diagonal = xp.abs(xp.diag(matrix))
+        scale = xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
+        values, vectors = xp.linalg.eigh(matrix / xp.outer(scale, scale))
+        vectors = vectors * (scale * xp.any(matrix != 0, axis=0))[:, None]
+        return vectors * xp.abs(values) @ vectors.T
+
+    nearby = params + _NEARBY * generic_weights(params.size, params) * (xp.abs(params) + _NEARBY)
+    ridge = (absolute_curvature(params) + absolute_curvature(nearby)) / 2
+    return problem._replace(penalty=ridge, smooth=None)
+
+
+def _smooth(problem: Problem, params: Array) -> tuple[Array, Array]:
+    assert problem.smooth is not None
+    return _smooth_value_and_score(problem.smooth, problem.model, params)
+
+
+@compiled
+def _smooth_value_and_score(
+    term: SmoothTerm, model: RowModel, params: Array
+) -> tuple[Array, Array]:
+    return jax.value_and_grad(lambda at: term(model, at))(params)
+
+
+@compiled
+def _smooth_hessian(term: SmoothTerm, model: RowModel, params: Array) -> Array:
+    return jax.hessian(lambda at: term(model, at))(params)
 
 
 def mean_curvature(scales: Scales, problem: Problem) -> Array:
@@ -105,8 +167,8 @@ def evaluation(
         # A column that varies only in its last digits must not look well spread once centred.
         rounding = (_LAST_DIGITS * problem.model.shifts(reference.dtype)) ** 2 * scales.weight
         reference *= sums.squares + rounding
-        if problem.penalty is not None:
-            reference += problem.penalty.diagonal()
+        if (matrix := penalty_hessian(problem, point.params)) is not None:
+            reference += xp.abs(matrix.diagonal())
     sums = penalised(sums, problem, point)
     return Evaluation(
         sums.merit, sums.score, sums.information, reference, unit, magnitude, sums.totals

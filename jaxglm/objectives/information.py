@@ -21,6 +21,7 @@ from jaxglm.linalg.hessian import Hessian, along, eliminate, holding, without
 from jaxglm.linalg.low_rank import LowRank
 from jaxglm.objectives import row_terms
 from jaxglm.objectives.block_sums import Block, Point
+from jaxglm.objectives.glm import penalty_hessian
 from jaxglm.objectives.problem import Choices, Problem, RowModel
 from jaxglm.objectives.row_terms import Curvatures, Slopes
 from jaxglm.runtime.arrays import Array, namespace
@@ -47,9 +48,9 @@ def reported_terms(
 
 
 def reported_information(backend: Backend, problem: Problem, point: Point, on_edge: Array) -> Array:
-    """Return it with any ridge, and along the point's basis if that has one."""
+    """Return it with the penalty's, and along the point's basis if that has one."""
     information = backend.sum(_information, problem.model, point, problem.choices, on_edge)
-    if (penalty := problem.penalty) is None:
+    if (penalty := penalty_hessian(problem, point.params)) is None:
         return information
     return information + (penalty if point.basis is None else along(point.basis, penalty))
 

@@ -1,7 +1,7 @@
 """A fit's inputs, as the engine takes them: the rows, and everything else."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -26,12 +26,15 @@ class Choices:
     keep_last: bool
     penalised: bool = False
     firth: bool = False
+    prior: bool = False
     optimiser: Any = None
     """From optax."""
     resolves: bool = True
     """Whether aliasing, separation and edges are worked out. If not, such a fit fails."""
     symmetric: bool | None = None
     """If a multinomial's results are to be restated: whether with a column for every class."""
+    evidence: Literal["prior", "ridge", "diagonal ridge"] | None = None
+    """The kind of penalty under which the marginal likelihood is reported."""
 
     @property
     def robust(self) -> bool:
@@ -67,6 +70,12 @@ class RowModel(NamedTuple):
         return LowRank(ones, takers * ones[:, None], members * shifts[:, None]) @ array
 
 
+class SmoothTerm(Protocol):
+    """A pytree that adds a smooth function of the solver's parameters to the log-likelihood."""
+
+    def __call__(self, model: RowModel, params: Array) -> Array: ...
+
+
 class Problem(NamedTuple):
     model: RowModel
     choices: Choices
@@ -83,6 +92,8 @@ class Problem(NamedTuple):
     """The strength on each parameter's absolute value."""
     linear_term: Array | None = None
     """The slope of a linear penalty: a lasso whose signs are known."""
+    smooth: SmoothTerm | None = None
+    """What is neither linear nor quadratic, such as a prior. JAX differentiates it."""
 
     @property
     def falls_back(self) -> bool:
@@ -94,6 +105,17 @@ class Problem(NamedTuple):
         """The family of the result, where a multinomial is in the form that the user gave."""
         family, symmetric = self.model.family, self.choices.symmetric
         return family if symmetric is None else family.with_reference_column(symmetric)
+
+    @property
+    def weighs_prior(self) -> bool:
+        """Whether the weight of a prior against the data depends on an estimated dispersion."""
+        return self.model.family.estimates_dispersion and self.choices.prior
+
+    def at_dispersion(self, dispersion: Array | None) -> Problem:
+        if dispersion is None or not self.weighs_prior:
+            return self
+        prior: Any = self.smooth
+        return self._replace(smooth=prior.replace(dispersion=dispersion))
 
     def with_signs_of(self, params: Array) -> Problem:
         """Return the smooth problem that agrees with this one at the signs of `params`."""

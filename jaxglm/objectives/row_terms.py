@@ -244,6 +244,8 @@ class Totals(NamedTuple):
     pearson: Array | None
     ml_dispersion: Array | None = None
     """It is no sum over rows, and is filled in afterwards if the family reports it."""
+    prior_dispersion: Array | None = None
+    """Nor is this, the dispersion at which the data were weighed against a prior."""
 
 
 def totals(shared: Shared, each: Each) -> Totals:

@@ -21,7 +21,7 @@ from jaxglm.storage.encoding_record import encoding_from, encoding_record
 from jaxglm.storage.family_record import family_from, family_record
 
 _TOTALS = ("loglik", "deviance", "dispersion", "df_resid", "nobs")
-_OPTIONAL = ("clusters", "ml_dispersion")
+_OPTIONAL = ("clusters", "ml_dispersion", "log_evidence")
 """Numbers that only some fits have, and that format 1 lacks."""
 
 

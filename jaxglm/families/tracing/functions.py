@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -24,6 +24,9 @@ class RowFunction(Node):
     """
 
     _static = ("function", "role", "arity", "names", "required")
+    called_with: ClassVar[str] = "the scalars of one row"
+    must_return: ClassVar[str] = "one number for one row"
+    otherwise: ClassVar[str] = " Pass values that differ by row through `columns`."
 
     def __init__(self, function: Callable[..., Array], role: str, arity: int) -> None:
         if not callable(function):
@@ -68,11 +71,11 @@ class RowFunction(Node):
             arguments = (_as_threefry(arguments[0]), *arguments[1:])
         return self.function(self.constants, arguments, named)
 
-    def staged(self, values: Values, dtype: np.dtype) -> Self:
-        """This function as it behaves now, for scalar arguments and `values` of these shapes."""
+    def staged(self, values: Values, dtype: np.dtype, arguments: list[Any] | None = None) -> Self:
+        """This function as it behaves now, for `values` and `arguments` (scalars) so shaped."""
         if self.built_in or self.constants is not None:
             return self
-        arguments = [jax.ShapeDtypeStruct((), dtype)] * self.arity
+        arguments = arguments or [jax.ShapeDtypeStruct((), dtype)] * self.arity
         if self.role == "sample":
             arguments[0] = jax.eval_shape(_as_threefry, np.zeros(2, np.uint32))
         parameters = list(map(own_copy, self.parameters))
@@ -83,13 +86,13 @@ class RowFunction(Node):
             trace, constants, result = call.traced()
         except (TypeError, IndexError, ValueError) as error:
             raise TypeError(
-                f"`{self.role}` failed when called with the scalars of one row. Write it with "
+                f"`{self.role}` failed when called with {self.called_with}. Write it with "
                 f"jax.numpy, and with `jnp.where` in place of `if`. The error was: {error}"
             ) from error
         if getattr(result, "shape", None) != ():
             raise ValueError(
-                f"`{self.role}` must return one number for one row, but returned {result}. "
-                "Pass values that differ by row through `columns`."
+                f"`{self.role}` must return {self.must_return}, but returned {result}."
+                + self.otherwise
             )
         return self.replace(
             function=trace, names=tuple(named), parameters=[], constants=constants + parameters

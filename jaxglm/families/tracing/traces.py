@@ -79,7 +79,7 @@ class TracedFunction:
                 jax.tree.leaves((constants, arguments, named)), self.closed.in_avals, strict=True
             )
             (result,) = core.jaxpr_as_fun(self.closed)(*(jnp.asarray(x, a.dtype) for x, a in pairs))
-            return jnp.asarray(result, jnp.result_type(arguments[-1]))
+            return jnp.asarray(result, jnp.result_type(jax.tree.leaves(arguments)[-1]))
 
     def __hash__(self) -> int:
         return self.hash

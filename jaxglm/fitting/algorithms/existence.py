@@ -28,6 +28,7 @@ def maximum_exists(backend: Backend, problem: Problem, qr: DesignBasis, at: Poin
     if (
         penalty is None
         or problem.linear_term is not None
+        or problem.smooth is not None
         or not (simple and all(model.layout.thresholds))
     ):
         return False

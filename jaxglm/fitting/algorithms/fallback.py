@@ -28,7 +28,14 @@ from jaxglm.linalg.hessian import (
 from jaxglm.linalg.low_rank import LowRank
 from jaxglm.objectives.block_sums import Point, Scales, merit_sums, observed_sums
 from jaxglm.objectives.coefficient_map import CoefficientMap
-from jaxglm.objectives.glm import dispersion, evaluation, mean_curvature, size, stopping_criteria
+from jaxglm.objectives.glm import (
+    as_ridge,
+    dispersion,
+    evaluation,
+    mean_curvature,
+    size,
+    stopping_criteria,
+)
 from jaxglm.objectives.information import invert_on_edge, reported_information, reports_on_edge
 from jaxglm.objectives.problem import Problem
 from jaxglm.objectives.recession import unsigned_columns
@@ -56,7 +63,8 @@ def solve_degenerate(
 ) -> Optimum:
     """Take over from `newton`. Parameters that are `held` stay at zero, and count as aliased."""
     xp, layout, barrier = namespace(start), problem.model.layout, newton.diagnostics.barrier
-    qr = design_basis(backend, problem, Point(newton.params, barrier=barrier), held)
+    quadratic = as_ridge(problem, newton.params)
+    qr = design_basis(backend, quadratic, Point(newton.params, barrier=barrier), held)
     constant = best_constant_start(backend, problem, start, qr)
     usable = ~qr.invalid & xp.isfinite(constant.merit)
 
@@ -64,7 +72,7 @@ def solve_degenerate(
     scales = constant.scales
     level = mean_curvature(scales, problem)
     level = xp.where(layout.is_bounded | ~(level > 0), 1, level)
-    axes, first_try = _scaled_axes(problem, qr, level, qr.last - constant.coordinates)
+    axes, first_try = _scaled_axes(quadratic, qr, level, qr.last - constant.coordinates)
     centre, squares = qr.basis @ constant.coordinates, qr.norms**2
     scaled = CoefficientMap(centre, axes, qr.aliased)
 

@@ -12,7 +12,7 @@ from jaxglm.design.rows import Rows
 from jaxglm.fitting.algorithms.newton import evaluator, exact_sums, sample_rows
 from jaxglm.fitting.algorithms.start import Start
 from jaxglm.objectives.block_sums import Block, Point
-from jaxglm.objectives.glm import penalised_score, stopping_criteria
+from jaxglm.objectives.glm import penalty_value, stopping_criteria
 from jaxglm.objectives.problem import Problem, RowModel
 from jaxglm.objectives.row_terms import kernels
 from jaxglm.optimize.newton import maximise
@@ -76,7 +76,7 @@ def best_on_sample(backend: Backend, problem: Problem, starts: list[Start]) -> S
 def merit_at(backend: Backend, problem: Problem, params: Array) -> Array:
     """Return the penalised log-likelihood, less its constants."""
     merit = backend.sum(_kernel_sum, problem.model, Point(params), light=True)
-    merit += params @ penalised_score(0 * params, problem, params) / 2
+    merit -= penalty_value(problem, params)
     return merit if problem.lasso is None else merit - problem.lasso @ abs(params)
 
 

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxglm._status import Cause, Status
 from jaxglm.fitting.result.estimates import Directions
 from jaxglm.linalg.hessian import Basis, Hessian, Restricted, from_basis, holding
-from jaxglm.linalg.low_rank import LowRank
+from jaxglm.linalg.low_rank import LowRank, trace_of_product
 from jaxglm.objectives.block_sums import Point
+from jaxglm.objectives.glm import penalty_hessian
 from jaxglm.objectives.problem import Problem
 from jaxglm.objectives.row_terms import Barrier
 from jaxglm.optimize.implicit import Optimum
@@ -77,6 +79,27 @@ def last_inverse(optimum: Optimum) -> Array:
     """Return the optimum's inverse information for the solver's parameters themselves."""
     axes = optimum.diagnostics.axes
     return optimum.inverse if axes is None else from_basis(axes, optimum.inverse)
+
+
+def at_zero(problem: Problem, params: Array) -> Array:
+    """Mark the parameters that the lasso has set to zero."""
+    return namespace(params).zeros(params.shape, bool) | (
+        problem.lasso is not None and (problem.lasso > 0) & (params == 0)
+    )
+
+
+def effective_rank(optimum: Optimum, problem: Problem) -> Array:
+    """Count the parameters that shape the mean, less the share that a penalty determines."""
+    xp, params, model = namespace(optimum), optimum.params, problem.model
+    counted = np.array([True] * model.layout.coef_count + [not s for s in model.family.sets_spread])
+    idle = model.layout.is_coef & (optimum.diagnostics.aliased | at_zero(problem, params))
+    rank = xp.sum(counted & ~idle, dtype=params.dtype)
+    if (matrix := penalty_hessian(problem, params)) is None:
+        return rank
+    if optimum.inverse is None:
+        return xp.full_like(rank, xp.nan)
+    matrix = matrix if problem.smooth is None else matrix * counted
+    return rank - trace_of_product(last_inverse(optimum), jax.tree.map(xp.nan_to_num, matrix))
 
 
 def for_derivatives(problem: Problem, information: Hessian, held: Array) -> Restricted | None:

@@ -10,7 +10,7 @@ from jaxglm.backends.protocol import Backend
 from jaxglm.fitting.algorithms.cholesky_qr import design_basis
 from jaxglm.fitting.algorithms.fallback import best_constant_start, solve_degenerate
 from jaxglm.fitting.algorithms.newton import evaluator, fit_sample, sample_stride, scorer
-from jaxglm.fitting.algorithms.solution import Diagnostics, code, for_derivatives
+from jaxglm.fitting.algorithms.solution import Diagnostics, at_zero, code, for_derivatives
 from jaxglm.fitting.algorithms.start import Start
 from jaxglm.linalg.dense import identity_like, solve_among
 from jaxglm.objectives.block_sums import Point, observed_sums, score_sum
@@ -27,13 +27,6 @@ _BARRIERS, _FIRST_BARRIER, _SHRINK = 6, 0.1, 0.03
 """The barrier's strength falls in these stages to 2e-9, where it no longer decides any sign."""
 _KKT_SLACK = 1e-4
 """A zero coefficient's score may exceed its strength by this share, since the fit is inexact."""
-
-
-def at_zero(problem: Problem, params: Array) -> Array:
-    """Mark the parameters that the lasso has set to zero."""
-    return namespace(params).zeros(params.shape, bool) | (
-        problem.lasso is not None and (problem.lasso > 0) & (params == 0)
-    )
 
 
 def solve_lasso(backend: Backend, problem: Problem, start: Start) -> Optimum:

@@ -10,14 +10,14 @@ from jaxglm._status import Cause, Status
 from jaxglm.backends.placement import compiled
 from jaxglm.backends.protocol import Backend
 from jaxglm.families import Likelihood
-from jaxglm.fitting.algorithms.solution import Diagnostics, code, last_inverse
-from jaxglm.fitting.lasso.proximal_newton import at_zero
+from jaxglm.fitting.algorithms.solution import Diagnostics, code, effective_rank
 from jaxglm.fitting.result.classes import restated
 from jaxglm.fitting.result.estimates import Directions, Estimates
+from jaxglm.fitting.result.evidence import log_evidence
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.fitting.result.sandwich import Sandwich, sandwich
 from jaxglm.linalg.dense import identity_like
-from jaxglm.linalg.low_rank import LowRank, trace_of_product
+from jaxglm.linalg.low_rank import LowRank
 from jaxglm.linalg.rank import generic_weights
 from jaxglm.objectives.layout import Layout
 from jaxglm.objectives.problem import Problem, RowModel
@@ -33,19 +33,10 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
     xp, model, choices = namespace(optimum), problem.model, problem.choices
     family, layout = model.family, model.layout
     params, diagnostics, totals = optimum.params, optimum.diagnostics, optimum.values
-    if not (has_inverse := optimum.inverse is not None):
+    problem = problem.at_dispersion(totals.prior_dispersion)
+    rank = effective_rank(optimum, problem)
+    if optimum.inverse is None:
         optimum = optimum._replace(inverse=LowRank(xp.zeros_like(params)))
-
-    rank = xp.sum(
-        layout.is_coef & ~diagnostics.aliased & ~at_zero(problem, params), dtype=params.dtype
-    )
-    if problem.penalty is not None and not has_inverse:
-        rank = xp.full_like(rank, xp.nan)
-    elif problem.penalty is not None:  # count the effective number of coefficients
-        rank -= trace_of_product(
-            last_inverse(optimum), jax.tree.map(xp.nan_to_num, problem.penalty)
-        )
-    rank += sum(p.size for name, p in family.estimated.items() if family.shapes_mean(name))
     df_resid = totals.nobs * family.responses_per_row - rank
     repeated = "freq_weights" in layout.options
     too_few = repeated & (df_resid < -_DF_ROUNDING) & (diagnostics.status < Status.NOT_CONVERGED)
@@ -95,6 +86,7 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
         nobs=totals.nobs,
         clusters=clusters,
         ml_dispersion=jax.tree.map(reported, totals.ml_dispersion),
+        log_evidence=jax.tree.map(reported, log_evidence(backend, problem, optimum, dispersion)),
         penalised=choices.penalised,
         robust=choices.robust,
     )

@@ -67,6 +67,8 @@ class Fit:
     """The number of clusters, if there are any; with two ways of clustering, the smaller number."""
     ml_dispersion: Array | None = dataclasses.field(default=None, repr=False)
     """Tweedie's maximum-likelihood dispersion, at which `loglik`, the cdf and draws are taken."""
+    log_evidence: Array | None = dataclasses.field(default=None, repr=False)
+    """Laplace's approximation to the log marginal likelihood, under a `Prior` or a `Ridge`."""
     penalised: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
     robust: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
     """Whether the covariance is a sandwich, which a test from the likelihood would ignore."""

@@ -209,7 +209,8 @@ def _meat(
     xp, model = namespace(sums), problem.model
     if problem.plan.sparse and xp is np:
         factor = designs[0].large_factor if problem.plan.hessian == "block arrow" else None
-        return _sparse_meat(sums, model, factor, problem.penalty is not None, point.basis)
+        shrunk = problem.penalty is not None or problem.smooth is not None
+        return _sparse_meat(sums, model, factor, shrunk, point.basis)
     if model.centres is not None:
         sums = sums @ model.uncentred(xp.eye(model.layout.size, dtype=sums.dtype))
     sums = sums if point.basis is None else sums @ point.basis

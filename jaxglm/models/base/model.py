@@ -31,6 +31,7 @@ from jaxglm.models.base.fitted import Fitted
 from jaxglm.models.base.null import null_deviance, null_fit
 from jaxglm.models.data.new_rows import response_sizes
 from jaxglm.models.data.sample import Sample
+from jaxglm.models.data.settled_options import with_settled_options
 from jaxglm.models.data.terms import predictor_groups, terms_of
 from jaxglm.models.plots import Figure
 from jaxglm.models.tables.report import Report
@@ -48,7 +49,7 @@ class Model(MarginalModel):
 
     @classmethod
     def of(cls, sample: Sample, family: Likelihood) -> Self:
-        names = sample.known_as(family)
+        sample, names = with_settled_options(sample, family), sample.known_as(family)
         arguments = sample.X, sample.y, family, sample.add_intercept, sample.options
         fit, plan = fit_named(*arguments, names)
         return cls(fit, sample, plan=plan)
@@ -86,6 +87,11 @@ class Model(MarginalModel):
     def __repr__(self) -> str:
         source = self._sample.formula or "from arrays"
         return f"<Model {source}, {self.fit.family}, {self.status.name}>"
+
+    @property
+    def log_evidence(self) -> float | None:
+        """Laplace's approximation to the log marginal likelihood, under a `Prior` or a `Ridge`."""
+        return None if self.fit.log_evidence is None else float(self.fit.log_evidence)
 
     def summary(self) -> Summary:
         """The model as text; a notebook shows it as HTML."""

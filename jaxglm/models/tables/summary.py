@@ -58,6 +58,8 @@ def summarise(
         )
     if family.has_loglik:
         footing.append(f"Log-likelihood {fit.loglik:.2f}; AIC {aic:.2f}; BIC {bic:.2f}")
+    if fit.log_evidence is not None and np.isfinite(fit.log_evidence):
+        footing.append(f"Log evidence {fit.log_evidence:.2f} (Laplace)")
     if family.estimates_dispersion:
         footing.append(f"Dispersion {fit.dispersion:.6g} (Pearson)")
         if fit.ml_dispersion is not None:
