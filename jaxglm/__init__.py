@@ -29,7 +29,7 @@ from jaxglm.families import (
 from jaxglm.fitting.fit import fit
 from jaxglm.fitting.fit_many import batched, fit_many
 from jaxglm.fitting.result.fit import Fit
-from jaxglm.objectives.penalties import ElasticNet, Firth, Lasso, Ridge
+from jaxglm.objectives.penalties import ElasticNet, Firth, GroupLasso, Lasso, Ridge
 from jaxglm.objectives.priors import Prior
 
 # These need pandas and formulaic, which are loaded only for those who use them.
@@ -58,6 +58,7 @@ __all__ = [
     "FitWarning",
     "Gamma",
     "Gaussian",
+    "GroupLasso",
     "Hurdle",
     "InverseGaussian",
     "Lasso",

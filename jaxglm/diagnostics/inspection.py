@@ -150,15 +150,15 @@ class Inspection:
     def whole_root(self) -> np.ndarray:
         """R, with R R' the inverse information in the solver's parameters, at dispersion 1.
 
-        A parameter that is aliased, or that a lasso has set to zero, has a row of zeros.
+        A parameter that is aliased, on a bound or set to zero by a lasso has a row of zeros.
         """
         self.require_whole_inverse()
         problem, estimates = self.with_data.problem, self.fit.estimates
-        dropped = problem.lasso is not None and (problem.lasso > 0) & (estimates.finite == 0)
+        dropped, params = problem.held(estimates.finite), self.with_data.params
         root = np.diag(1.0 * ~(estimates.aliased | dropped))
         matrix = root @ self.sums.information @ root
         with self.with_data.placement.scope():
-            penalty = penalty_hessian(problem, self.with_data.params)
+            penalty = penalty_hessian(problem.smooth_near(params), params)
         for attempt in range(3):
             if attempt:  # another pass, in the basis found so far, regains the lost digits
                 matrix = self.with_data.sum(information_sums, problem.choices, root).information

@@ -19,13 +19,14 @@ from jaxglm.design.offsets import is_offset_column
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
 from jaxglm.fitting.clusters import cluster_codes
-from jaxglm.fitting.options import PER_ROW, Options
+from jaxglm.fitting.options import PER_ROW, Options, require_pair
 from jaxglm.fitting.plan import ARRAY_TASKS, Task, make_plan, with_fallback
 from jaxglm.linalg.arrow import BlockArrow
 from jaxglm.linalg.centred import Centred
 from jaxglm.linalg.low_rank import LowRank, written_out
+from jaxglm.objectives.bounds import BOUNDS_RULE, Bounds, box_of
 from jaxglm.objectives.layout import Layout
-from jaxglm.objectives.penalties import ElasticNet, Penalty, Ridge, is_by_column
+from jaxglm.objectives.penalties import ElasticNet, GroupLasso, Penalty, Ridge, is_by_column
 from jaxglm.objectives.priors import LogPrior, Prior
 from jaxglm.objectives.problem import Choices, Problem, RowModel
 from jaxglm.runtime.arrays import Array, namespace
@@ -43,6 +44,7 @@ class Inputs(NamedTuple):
     columns: dict[str, Array]
     family: Likelihood
     penalty: Penalty | None
+    bounds: Bounds | None
     start: dict[str, Array]
     tol: Array
     max_iter: Array
@@ -108,6 +110,7 @@ def gather(
         columns={k: as_numbers(v, f"columns[{k!r}]") for k, v in (options.columns or {}).items()},
         family=family.tabulated(),
         penalty=options.penalty,
+        bounds=None if options.bounds is None else _as_bounds(options.bounds),
         start=_named_starts(options.start, family),
         tol=options.tol,
         max_iter=min(options.max_iter, 2**30)
@@ -156,10 +159,18 @@ def _with_classes_alike(inputs: Inputs) -> Inputs:
             "value for each column of X, or a matrix for those columns."
         )
     lasso = isinstance(penalty, ElasticNet) and (
-        family.symmetric or is_by_column(penalty.strength, width)
+        family.symmetric
+        or is_by_column(
+            penalty.groups if isinstance(penalty, GroupLasso) else penalty.strength, width
+        )
     )
     if not (lasso or family.symmetric):
         return inputs
+    if inputs.bounds is not None:
+        raise ValueError(
+            "`bounds` are on the logits against a reference class, and a lasso or symmetric=True "
+            "needs a column for every class. Leave one of them out."
+        )
     choices = dataclasses.replace(inputs.choices, symmetric=family.symmetric)
     return inputs._replace(family=family.with_reference_column(lasso), choices=choices)
 
@@ -173,6 +184,16 @@ def _staged(inputs: Inputs, placement: Placement) -> Inputs:
         if inputs.columns or not family.built_in:
             family = family.staged(inputs.columns, dtype)
     return inputs._replace(family=family, penalty=penalty)
+
+
+def _as_bounds(bounds: Any) -> Bounds:
+    def converted(side: Any) -> Any:
+        if isinstance(side, Mapping):
+            return {name: converted(own) for name, own in side.items()}
+        return None if side is None else as_numbers(side, "bounds")
+
+    lower, upper = require_pair(bounds)
+    return converted(lower), converted(upper)
 
 
 def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
@@ -220,9 +241,9 @@ def problem_of(
     if inputs.plan.hessian == "block arrow" and (factor := rows.designs[0].large_factor):
         model = model._replace(hessian=BlockArrow(factor.start, factor.stop))
     quadratic: Any = None
-    lasso = None
+    lasso = groups = box = None
     has_constant = [True] * len(rows.designs)
-    if inputs.penalty is not None:
+    if inputs.penalty is not None or inputs.bounds is not None:
         if penalty and inputs.plan.algorithm == "working set" and not penalty.valid:
             raise ValueError(penalty.rule)
         weight, not_ones = of_all or PenaltySums.of(rows)
@@ -230,6 +251,15 @@ def problem_of(
         has_constant = [own | any(layout.thresholds) for own in has_ones]
         in_parts = xp.asarray([*layout.per_predictor(tuple(has_ones)), *layout.bounded])
         penalised = layout.is_coef & ~(layout.is_first & in_parts[layout.owner])
+    if inputs.bounds is not None:
+        bounds = jax.tree.map(placement.cast, inputs.bounds)
+        box = box_of(bounds, layout, penalised, placement.dtype)
+        if not placement.traced and not box.valid:
+            raise ValueError(BOUNDS_RULE)
+        absorbs = any(layout.thresholds) | ~xp.any(box.confines & layout.is_first)
+        has_constant = [own & absorbs for own in has_constant]
+    if isinstance(penalty, GroupLasso):
+        groups = penalty.members(layout, penalised)[0]
     if penalty is not None:
         quadratic, lasso = penalty.terms(layout, penalised, weight)
         if compact and not isinstance(quadratic, LowRank | Centred):
@@ -239,7 +269,7 @@ def problem_of(
     if inputs.plan.fallback:  # a first try does without, and hands over if it must
         # Weights may differ within a batch, and centres that did too would make a shared X batched.
         active = None if placement.traced else rows.active
-        # Centring changes the first coefficient, which is harmless only if no penalty sees it.
+        # Centring changes the first coefficient, which is harmless only if nothing restrains it.
         centres = tuple(
             tuple(centre * allowed for centre in design.centres(active, placement.cast))
             for design, allowed in zip(rows.designs, has_constant, strict=True)
@@ -253,6 +283,8 @@ def problem_of(
         plan=inputs.plan,
         penalty=quadratic if compact else written_out(quadratic),
         lasso=lasso,
+        groups=groups,
+        box=box,
         smooth=smooth,
         start=_flat_start(start, model, inputs.choices.symmetric),
         tol=tol,

@@ -82,7 +82,8 @@ def _fit_device_arrays(inputs: Inputs, placement: Placement) -> tuple[Fit, Array
     backend = AcceleratorBackend(rows, placement, inputs.plan, inputs.family)
     small = {name: getattr(inputs, name) for name in Inputs._fields if name not in BY_ROW}
     inputs = inputs._replace(**jax.device_get(small))
-    of_all = None if inputs.penalty is None else backend.sum(PenaltySums.of, light=True)
+    plain = inputs.penalty is None and inputs.bounds is None
+    of_all = None if plain else backend.sum(PenaltySums.of, light=True)
     with host.scope():
         problem = problem_of(inputs, backend.few_rows(), host, of_all)
         if inputs.plan.algorithm == "working set":

@@ -71,7 +71,7 @@ def _by_its_algorithm(backend: Backend, problem: Problem, tried: list[Start]) ->
             return optimised
         tried = [first._replace(params=optimised.params)]
     newton, degenerate = solve_by_newton, solve_degenerate
-    if problem.lasso is not None:
+    if problem.nonsmooth is not None:
         newton, degenerate = solve_lasso, solve_degenerate_lasso  # type: ignore[assignment]
     elif plan.algorithm == "deflation":
         newton = solve_by_deflation
@@ -121,18 +121,19 @@ def _unpacked(inputs: tuple[Rows, Problem]) -> tuple[Backend, Problem]:
 
 def _score(inputs: tuple[Rows, Problem], params: Array, diagnostics: Diagnostics) -> Array:
     backend, problem = _unpacked(inputs)
-    point = point_of(problem, params, diagnostics)
+    point = point_of(problem, problem.within_bounds(params), diagnostics)
     if problem.choices.firth:
         return firth_sums(backend, problem, point, diagnostics.aliased).score
     sums = backend.sum(score_sum, problem.model, point)
-    return penalised_score(sums, problem.with_signs_of(params), params)
+    return penalised_score(sums, problem.smooth_near(params), point.params)
 
 
 def _measure(
     inputs: tuple[Rows, Problem], params: Array, diagnostics: Diagnostics
 ) -> tuple[Any, Totals]:
     backend, problem = _unpacked(inputs)
-    point = point_of(problem, params, diagnostics)
+    point = point_of(problem, problem.within_bounds(params), diagnostics)
+    problem = problem.smooth_near(params)
     totals, choices = _totals(backend, problem, point), problem.choices
     if problem.plan.hessian == "matrix-free":
         return None, totals
@@ -169,9 +170,16 @@ def solve_traced(inputs: tuple[Rows, Problem]) -> Optimum:
     """`solve` as one program, with exact derivatives."""
     rows, problem = inputs
     if not problem.weighs_prior:
-        return _solve_differentiably(inputs)
+        return _following_bounds(problem, _solve_differentiably(inputs))
     found = _solve_in_program(jax.lax.stop_gradient(inputs))
     known = found._replace(values=found.values._replace(prior_dispersion=None))
-    return with_moving_dispersion(
-        lambda own: _with_derivatives((rows, own, known)), problem, found.values.prior_dispersion
-    )
+
+    def optimum_of(own: Problem) -> Optimum:
+        return _following_bounds(own, _with_derivatives((rows, own, known)))
+
+    return with_moving_dispersion(optimum_of, problem, found.values.prior_dispersion)
+
+
+def _following_bounds(problem: Problem, optimum: Optimum) -> Optimum:
+    """The implicit derivative holds a parameter on its bound, and that bound may itself move."""
+    return optimum._replace(params=problem.within_bounds(optimum.params))

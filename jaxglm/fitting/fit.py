@@ -32,6 +32,7 @@ from jaxglm.fitting.response import bind
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.fitting.streaming.passes import StreamBackend
 from jaxglm.fitting.streaming.sources import Source
+from jaxglm.objectives.bounds import Bounds
 from jaxglm.objectives.penalties import Penalty
 from jaxglm.runtime.arrays import Array, ArrayLike
 
@@ -49,6 +50,7 @@ def fit(
     exposure: ArrayLike | None = None,
     columns: Mapping[str, ArrayLike] | None = None,
     penalty: Penalty | None = None,
+    bounds: Bounds | None = None,
     cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
@@ -79,7 +81,9 @@ def fit(
         offset: added to the (first) linear predictor.
         exposure: its log is added to the offset. It needs a log or cloglog link.
         columns: values per row, by name, for the functions of the family or link that name them.
-        penalty: a `Ridge`, `Lasso`, `ElasticNet`, `Firth` or `Prior`.
+        penalty: a `Ridge`, `Lasso`, `ElasticNet`, `GroupLasso`, `Firth` or `Prior`.
+        bounds: (lower, upper) for the coefficients. Each is None, a number for all but the
+            intercept, a value for each column of X, or an array that is laid out as `coef` is.
         cov: "model", the robust "HC0" to "HC3", or None for no standard errors.
         cluster: a label for each row, or a pair of such arrays, for cluster-robust covariance.
         information: "expected" or "observed", for the covariance. The default is expected for the

@@ -37,6 +37,7 @@ from jaxglm.fitting.processes import automatic, fetch, put
 from jaxglm.fitting.response import bind
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.fitting.row_padding import RowPadding
+from jaxglm.objectives.bounds import Bounds
 from jaxglm.objectives.penalties import Penalty
 from jaxglm.runtime.arrays import Array, ArrayLike, as_leaf, namespace, stop_gradient
 from jaxglm.runtime.devices import tuned_for_cpu
@@ -76,6 +77,7 @@ def fit_many(
     exposure: ArrayLike | None = None,
     columns: Mapping[str, ArrayLike] | None = None,
     penalty: Penalty | None = None,
+    bounds: Bounds | None = None,
     cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
@@ -170,7 +172,8 @@ def _has_null_fit(
 ) -> bool:
     """Tell whether the fits differ only in the varying column, and may start without it."""
     alone = len(batches((designs, Y, family, options))) == len(family.parts) == 1
-    return alone and options.start is None and options.penalty is None and designs[0].width > 1
+    plain = all(own is None for own in (options.start, options.penalty, options.bounds))
+    return alone and plain and designs[0].width > 1
 
 
 def _from_null_fit(inputs: Inputs, options: Options, placement: Placement) -> Inputs:

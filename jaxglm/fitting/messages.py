@@ -16,6 +16,7 @@ from jaxglm.families import Family, Likelihood, ZeroInflated
 from jaxglm.fitting.arguments import Inputs
 from jaxglm.fitting.options import against_firth
 from jaxglm.fitting.result.fit import Fit
+from jaxglm.objectives.bounds import BOUNDS_RULE
 from jaxglm.objectives.layout import Layout
 from jaxglm.objectives.priors import LogPrior, Prior
 from jaxglm.objectives.problem import RowModel
@@ -191,6 +192,7 @@ def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
         return "Every row has weight zero, so there is nothing to fit."
     return (
         fault_in(rows, inputs, fit.family, fit.layout, names)
+        or (inputs.bounds and BOUNDS_RULE)
         or f"The squares of `X` overflow {rows.y.dtype}. Rescale its largest columns."
     )
 

@@ -7,7 +7,8 @@ import numpy as np
 lazy import optax
 
 from jaxglm.families import Likelihood
-from jaxglm.objectives.penalties import ElasticNet, Firth, Penalty, Ridge
+from jaxglm.objectives.bounds import Bounds
+from jaxglm.objectives.penalties import ElasticNet, Firth, GroupLasso, Penalty, Ridge
 from jaxglm.objectives.priors import Prior
 from jaxglm.objectives.problem import Choices
 from jaxglm.runtime.arrays import ArrayLike
@@ -39,6 +40,7 @@ class Options(NamedTuple):
     exposure: ArrayLike | None = None
     columns: Mapping[str, ArrayLike] | None = None
     penalty: Penalty | None = None
+    bounds: Bounds | None = None
     cov: Cov = MODEL_COV
     cluster: Any = None
     information: Information = None
@@ -96,6 +98,10 @@ class Options(NamedTuple):
             raise ValueError(f"{self.penalty} has a solver of its own; leave `method` out.")
         if isinstance(self.penalty, Prior) and optimiser is not None:
             raise ValueError("A Prior needs the whole Hessian, so leave the optimiser out.")
+        if self.bounds is not None and self.method != "newton":
+            raise ValueError("`bounds` have a solver of their own; leave `method` out.")
+        if self.bounds is not None and isinstance(self.penalty, Firth | GroupLasso):
+            raise ValueError(f"`bounds` cannot be combined with {self.penalty}.")
         if lasso and cov not in ("model", None):
             raise ValueError(f"{self.penalty} gives no standard errors, so no robust ones either.")
         if firth and (reason := against_firth(family)):
@@ -106,13 +112,13 @@ class Options(NamedTuple):
             expected=expected and cov is not None and not family.canonical,
             fisher=fisher and not family.canonical,
             cov=cov and f"{cov}",
-            penalised=self.penalty is not None,
+            penalised=self.penalty is not None or self.bounds is not None,
             firth=firth,
             prior=isinstance(self.penalty, Prior),
             optimiser=optimiser,
             keep_last=self.on_failure == "last",
             resolves=self.degenerate == "resolve",
-            evidence=self._evidence(family) if family.has_loglik else None,
+            evidence=self._evidence(family) if family.has_loglik and self.bounds is None else None,
         )
 
     def _evidence(self, family: Likelihood) -> Literal["prior", "ridge", "diagonal ridge"] | None:
@@ -121,6 +127,14 @@ class Options(NamedTuple):
             return "diagonal ridge" if diagonal else "ridge"
         # Symmetric coefficients sum to zero, and on that plane a prior has no known constant.
         return "prior" if isinstance(self.penalty, Prior) and not family.symmetric else None
+
+
+def require_pair(bounds: Any) -> Bounds:
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise TypeError(
+            f"`bounds` must be a pair (lower, upper), such as (0, None), not {bounds!r}."
+        )
+    return bounds[0], bounds[1]
 
 
 def against_firth(family: Likelihood) -> str | None:

@@ -13,7 +13,7 @@ from jaxglm.backends.placement import Placement
 from jaxglm.design import Design
 from jaxglm.families import Likelihood
 from jaxglm.fitting.options import Options
-from jaxglm.objectives.penalties import ElasticNet, Penalty, Ridge
+from jaxglm.objectives.penalties import ElasticNet, GroupLasso, Penalty, Ridge
 from jaxglm.objectives.priors import Prior
 from jaxglm.objectives.problem import Choices
 
@@ -61,12 +61,15 @@ def make_plan(
     in_program = placement.device is None or batch or one_program or choices.optimiser is not None
     single = task in ("fit", "model") and not in_program
     wide_lasso = isinstance(penalty, ElasticNet) and gains_by_screening(shape)
+    bounded = options.bounds is not None
+    wide_lasso &= not (bounded or isinstance(penalty, GroupLasso))
     screened = task == "path" or (single and wide_lasso)
     # Deflation reads aliasing off Gram matrices, which leaves too few digits in float32.
     deflated = shape.is_sparse and not in_program and placement.dtype == np.float64
-    hessian = _hessian(shape, predictors, penalty, choices, screened, task)
+    hessian = "dense" if bounded else _hessian(shape, predictors, penalty, choices, screened, task)
     deflated = choices.resolves and (deflated or hessian == "block arrow")
     algorithm = _algorithm(penalty, choices, screened, deflated, task)
+    algorithm = "proximal newton" if bounded else algorithm
 
     driver: Driver = "lax" if in_program else "python"
     backend: BackendName = "stream" if task == "stream" else "cpu"
@@ -79,7 +82,7 @@ def make_plan(
     if small := small and not (screened or options.cluster is not None):
         # Python's loop would take longer than the sums, unless compiling takes longer than both.
         plain = task == "model" and predictors == 1 and penalty is None
-        plain &= options.start is None
+        plain &= options.start is None and not bounded
         driver = "python" if plain and is_padded(shape) else "lax"
     # Where Python can read the statuses, the fallback is compiled only if it is needed.
     deferred = choices.resolves and (small or (batch and placement.device is not None))

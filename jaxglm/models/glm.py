@@ -11,6 +11,7 @@ from jaxglm.formula.frames.parquet import is_on_disk
 from jaxglm.models.base.model import Model
 from jaxglm.models.data.sample import Sample
 from jaxglm.models.data.streamed import model_from_files
+from jaxglm.objectives.bounds import Bounds
 from jaxglm.objectives.penalties import Penalty
 
 
@@ -26,6 +27,7 @@ def glm(
     exposure: Any = None,
     columns: Mapping[str, Any] | None = None,
     penalty: Penalty | None = None,
+    bounds: Bounds | None = None,
     cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
@@ -46,7 +48,8 @@ def glm(
             model holds no rows.
         family: a family object, or a name such as "poisson".
 
-    The other arguments are those of `fit`. A per-row option may also be a column's name.
+    The other arguments are those of `fit`. A per-row option may also be a column's name, and
+    each of the `bounds` a dict by the names of coefficients or terms.
     """
     if (
         isinstance(data, Likelihood | str)

@@ -19,10 +19,11 @@ from jaxglm.fitting.result.fit import Fit
 from jaxglm.formula.frames.table import Table
 from jaxglm.models.base.model import Model
 from jaxglm.models.data.sample import Sample
+from jaxglm.models.data.settled_options import with_settled_options
 from jaxglm.models.folds import fold_codes
 from jaxglm.models.glm import callers_names
 from jaxglm.models.plots import Figure
-from jaxglm.objectives.penalties import ElasticNet, Lasso
+from jaxglm.objectives.penalties import ElasticNet, GroupLasso, Lasso
 lazy from jaxglm.models.plots.lasso_path import plot_path
 
 type Strength = float | Literal["best", "one_se"]
@@ -41,6 +42,7 @@ def path(
     strengths: int | Sequence[float] = 100,
     min_ratio: float | None = None,
     penalty_factors: Any = None,
+    penalty: ElasticNet | None = None,
     folds: Any = None,
     seed: int = 0,
     intercept: bool = False,
@@ -54,7 +56,7 @@ def path(
     tol: float = 1e-4,
     max_iter: int = MAX_ITER,
 ) -> Path:
-    """Fit a lasso or an elastic net at falling strengths, in float64.
+    """Fit a lasso, an elastic net or a group lasso at falling strengths, in float64.
 
     Call it as `path(X, y, family)` or as `path(formula, data, family)`. Columns are penalised as
     they are, not standardised. The grid and its warm starts follow Friedman, Hastie and
@@ -68,6 +70,8 @@ def path(
             coefficients than rows.
         penalty_factors: what multiplies the strength, for each column or in a dict by name, where
             the others keep 1. A factor of 0 leaves a coefficient free.
+        penalty: what the strengths multiply, such as `GroupLasso(1, groups)`. It takes the place
+            of `l1_ratio` and `penalty_factors`.
         folds: for cross-validation, their number, a label for each row, or a column's name.
         seed: for dealing the rows into a number of folds, which is done within each class of a
             binomial, multinomial or ordinal response.
@@ -87,8 +91,14 @@ def path(
         sample, family = Sample.from_frame(X, y, as_family(family), options, callers_names(), taken)
         folds = Table(y).column(folds, "`folds`") if taken else folds
 
-    unit = ElasticNet(_factors(penalty_factors, sample, family), l1_ratio)
-    options = sample.options._replace(penalty=unit)
+    if penalty is None:
+        penalty = ElasticNet(_factors(penalty_factors, sample, family), l1_ratio)
+    elif not isinstance(penalty, ElasticNet):
+        raise TypeError(f"A path takes a Lasso, an ElasticNet or a GroupLasso, not {penalty!r}.")
+    elif l1_ratio != 1 or penalty_factors is not None:
+        raise ValueError("Give either `penalty`, or `l1_ratio` and `penalty_factors`.")
+    penalised = dataclasses.replace(sample, options=sample.options._replace(penalty=penalty))
+    options = with_settled_options(penalised, family).options
     fitter = PathFitter(
         sample.X, sample.y, family, sample.add_intercept, options, sample.known_as(family)
     )
@@ -101,7 +111,7 @@ def path(
     )
     fits, loss = fitter.trace(grid)
     held_out = None if codes is None else fitter.cross_validate(grid, codes)
-    found = Path(grid, tuple(fits), loss, held_out, sample, family, unit)
+    found = Path(grid, tuple(fits), loss, held_out, sample, family, penalty)
     if held_out is not None and min_ratio is None and isinstance(strengths, numbers.Integral):
         _warn_if_cut_short(found)
     return found
@@ -172,7 +182,9 @@ class Path:
         if nearest.status == Status.CONVERGED:
             start = {name: nearest.extra[name] for name in nearest.family.estimated}
             start |= nearest.coef if isinstance(nearest.coef, dict) else {"coef": nearest.coef}
-        penalty = Lasso(own) if ratio == 1 else ElasticNet(own, ratio)
+        penalty: ElasticNet = Lasso(own) if ratio == 1 else ElasticNet(own, ratio)
+        if isinstance(self._unit, GroupLasso):
+            penalty = self._unit.replace(strength=own)
         options = self._sample.options._replace(penalty=penalty, start=start, tol=None)
         return Model.of(dataclasses.replace(self._sample, options=options), self._family)
 

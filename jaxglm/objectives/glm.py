@@ -85,10 +85,10 @@ def as_ridge(problem: Problem, params: Array) -> Problem:
     """
     if problem.smooth is None:
         return problem
-    xp = namespace(params)
+    xp, alone = namespace(params), problem._replace(penalty=None)
 
     def absolute_curvature(at: Array) -> Array:
-        matrix = xp.nan_to_num(penalty_hessian(problem, at), posinf=0, neginf=0)
+        matrix = xp.nan_to_num(penalty_hessian(alone, at), posinf=0, neginf=0)
         diagonal = xp.abs(xp.diag(matrix))
         scale = xp.sqrt(xp.where(diagonal > 0, diagonal, 1))
         values, vectors = xp.linalg.eigh(matrix / xp.outer(scale, scale))
@@ -97,6 +97,7 @@ def as_ridge(problem: Problem, params: Array) -> Problem:
 
     nearby = params + _NEARBY * generic_weights(params.size, params) * (xp.abs(params) + _NEARBY)
     ridge = (absolute_curvature(params) + absolute_curvature(nearby)) / 2
+    ridge = ridge if problem.penalty is None else ridge + problem.penalty
     return problem._replace(penalty=ridge, smooth=None)
 
 

@@ -121,6 +121,64 @@ class Lasso(ElasticNet):
         return f"Lasso({_shown(self.strength)})"
 
 
+class GroupLasso(ElasticNet):
+    """Adds `strength * sqrt(size) * |b|_2` for each group of coefficients (Yuan and Lin, 2006).
+
+    A group is either exactly zero or wholly in the model. The scale and the free intercept are
+    those of `Lasso`, which this is if each column is a group by itself.
+
+    Args:
+        strength: a number, or a value for each group in the order of their sorted labels.
+        groups: a label for each column of X. In a formula the groups are by default its terms.
+    """
+
+    _static = ("groups",)
+    rule = "The strength must be finite and not negative."
+
+    def __init__(self, strength: ArrayLike, groups: ArrayLike | None = None) -> None:
+        super().__init__(strength, 1.0)
+        self.groups = None if groups is None else _numbered(groups)
+
+    def __repr__(self) -> str:
+        return f"GroupLasso({_shown(self.strength)})"
+
+    def members(self, layout: Layout, penalised: Array) -> tuple[Array, Array]:
+        """Return a row of zeros and ones for each group, and its strength per unit of weight."""
+        xp, dtype, marks = namespace(self, penalised), self.strength.dtype, self._marks(layout)
+        if self.strength.shape not in ((), marks.shape[:1]):
+            raise ValueError(
+                f"The penalty's strength has shape {self.strength.shape}. Give a number, or a "
+                f"value for each of the {len(marks)} groups."
+            )
+        strength = xp.where(self.valid, self.strength, 0)
+        members = (marks & penalised & (strength[..., None] > 0)).astype(dtype)
+        strength = strength * xp.sqrt(members.sum(axis=1))
+        if layout.classes != len(layout.parts):
+            return members, strength
+        # A column that is free in all classes has no level. One more group sets the last to zero.
+        free = xp.all(members.sum(axis=0).reshape(layout.classes, -1) == 0, axis=0)
+        last = xp.pad(free, (layout.size - free.size, 0)).astype(dtype)
+        return xp.vstack([members, last]), xp.append(strength, np.ones(1, dtype))
+
+    def terms(self, layout: Layout, penalised: Array, weight: Array) -> tuple[Any, Array | None]:
+        members, strength = self.members(layout, penalised)
+        xp, strength = namespace(members, weight), weight * strength @ members
+        return LowRank(xp.where(self.valid, 0 * strength, xp.nan)), strength
+
+    def _marks(self, layout: Layout) -> np.ndarray:
+        if self.groups is None:
+            raise ValueError("Without a formula, GroupLasso needs `groups`: a label per column.")
+        try:
+            codes = _per_parameter(np.array(self.groups) + 1, layout, layout.is_coef) - 1
+        except ValueError:
+            widths = layout.widths[: 1 if layout.one_design else None]
+            raise ValueError(
+                f"`groups` has {len(self.groups)} labels, but needs one for each of the "
+                f"{sum(widths) - layout.intercept * len(widths)} columns."
+            ) from None
+        return codes == np.arange(max(self.groups) + 1)[:, None]
+
+
 class Firth(Penalty):
     """Adds half the log determinant of the expected information to the log-likelihood.
 
@@ -137,6 +195,20 @@ class Firth(Penalty):
 def is_by_column(strength: ArrayLike, width: int) -> bool:
     """Tell whether all linear predictors on a design of this `width` share the strength."""
     return all(length <= width for length in np.shape(strength))
+
+
+def _numbered(labels: ArrayLike) -> tuple[int, ...]:
+    try:
+        array = np.asarray(labels)
+        known, codes = np.unique(array, return_inverse=True)
+    except (TypeError, ValueError) as error:
+        raise TypeError(
+            "`groups` must be a list of numbers or of strings, with a label for each column, and "
+            "cannot be traced."
+        ) from error
+    if array.ndim != 1 or not array.size or np.any(known != known):
+        raise ValueError("`groups` must be a flat list with a label for each column, none missing.")
+    return tuple(codes.tolist())
 
 
 def _shown(value: Array) -> str:

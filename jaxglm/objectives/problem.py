@@ -11,6 +11,8 @@ from jaxglm.families import Likelihood
 from jaxglm.linalg.hessian import DENSE, Dense
 from jaxglm.linalg.low_rank import LowRank
 from jaxglm.objectives.layout import Layout
+from jaxglm.optimize.group_norms import GroupNorms
+from jaxglm.optimize.proximal import AbsoluteValues, Box, Nonsmooth
 from jaxglm.runtime.arrays import Array, namespace
 
 
@@ -76,6 +78,15 @@ class SmoothTerm(Protocol):
     def __call__(self, model: RowModel, params: Array) -> Array: ...
 
 
+class _SmoothNorms(NamedTuple):
+    """A group lasso as a `SmoothTerm`, which it is in the groups that are not zero."""
+
+    norms: GroupNorms
+
+    def __call__(self, model: RowModel, params: Array) -> Array:
+        return -self.norms.value(params)
+
+
 class Problem(NamedTuple):
     model: RowModel
     choices: Choices
@@ -89,7 +100,10 @@ class Problem(NamedTuple):
     clusters: tuple[Array, ...] = ()
     """For each way of clustering, a number for each row's cluster."""
     lasso: Array | None = None
-    """The strength on each parameter's absolute value."""
+    """The strength on each parameter's absolute value, or on the norm of its group."""
+    groups: Array | None = None
+    """For a group lasso, a row of zeros and ones for each group, which marks its parameters."""
+    box: Box | None = None
     linear_term: Array | None = None
     """The slope of a linear penalty: a lasso whose signs are known."""
     smooth: SmoothTerm | None = None
@@ -117,8 +131,30 @@ class Problem(NamedTuple):
         prior: Any = self.smooth
         return self._replace(smooth=prior.replace(dispersion=dispersion))
 
-    def with_signs_of(self, params: Array) -> Problem:
-        """Return the smooth problem that agrees with this one at the signs of `params`."""
+    @property
+    def nonsmooth(self) -> Nonsmooth | None:
+        """The lasso, the group lasso and the bounds, as the solver takes them."""
         if self.lasso is None:
-            return self
-        return self._replace(lasso=None, linear_term=self.lasso * namespace(params).sign(params))
+            box = self.box
+            return box and AbsoluteValues(namespace(box).zeros_like(box.lower), box)
+        if self.groups is None:
+            return AbsoluteValues(self.lasso, self.box)
+        return GroupNorms.of(self.groups, self.lasso)
+
+    def held(self, params: Array) -> Array:
+        """Mark the parameters that a lasso has set to zero, or that lie on a bound."""
+        term = self.nonsmooth
+        return np.zeros(params.shape, bool) if term is None else term.held(params)
+
+    def within_bounds(self, params: Array) -> Array:
+        """Clip the parameters. One that is on its bound then moves with it."""
+        return params if self.box is None else self.box.clip(params)
+
+    def smooth_near(self, params: Array) -> Problem:
+        """Return the smooth problem that agrees with this one in whatever is not `held`."""
+        smooth = self._replace(lasso=None, groups=None, box=None)
+        if self.lasso is None:
+            return smooth
+        if self.groups is None:
+            return smooth._replace(linear_term=self.lasso * namespace(params).sign(params))
+        return smooth._replace(smooth=_SmoothNorms(GroupNorms.of(self.groups, self.lasso)))

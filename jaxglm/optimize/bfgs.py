@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import jax
 
-from jaxglm.optimize.proximal import l1_increment, proximal_step
+from jaxglm.optimize.proximal import Nonsmooth
 from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.control_flow import loop, select
 
@@ -32,7 +32,7 @@ class BFGS(NamedTuple):
     """The last point that was an improvement."""
     score: Array
     matrix: Any
-    """The approximate information under a lasso, and else its inverse."""
+    """The approximate information under a nonsmooth term, and else its inverse."""
     move: Array
     decrement: Array
     remaining: Array
@@ -53,10 +53,10 @@ class BFGS(NamedTuple):
     def running(self, target: Array) -> Array:
         return ~self.stopped & (self.remaining > target)
 
-    def after(self, score: Array, lasso: Array | None = None) -> Self:
+    def after(self, score: Array, term: Nonsmooth | None = None) -> Self:
         """Take in the score at `trial`."""
         xp, change, stopped = namespace(score), self.score - score, self.steps >= _MOST_STEPS
-        if lasso is None:
+        if term is None:
             matrix = _updated_inverse(self.matrix, self.move, change)
             move = matrix @ score
             decrement = score @ move
@@ -64,8 +64,8 @@ class BFGS(NamedTuple):
             remaining = _MARGIN * rate * decrement
         else:
             matrix = _updated(self.matrix, self.move, change)
-            move = proximal_step(matrix, score, self.trial, lasso)
-            remaining = decrement = score @ move - l1_increment(self.trial, move, lasso)
+            move = term.step(matrix, score, self.trial)
+            remaining = decrement = score @ move - term.increment(self.trial, move)
             stopped |= ~(decrement < _SLOW * self.decrement)
         found = self.trial, score, matrix, move, decrement, remaining, self.steps + 1, stopped
         halted = self._replace(move=xp.zeros_like(move), stopped=xp.asarray(True))
@@ -78,20 +78,20 @@ def bfgs_steps(
     matrix: Any,
     target: Array,
     wanted: Array,
-    lasso: Array | None = None,
+    term: Nonsmooth | None = None,
 ) -> tuple[Array, Array]:
     """Step from `params` until the decrement should be under `target`, and tell if that helped.
 
     `matrix` is as in `BFGS`. Nothing is evaluated unless the steps are `wanted`.
     """
     xp = namespace(params)
-    if lasso is None and not isinstance(matrix, jax.Array):
+    if term is None and not isinstance(matrix, jax.Array):
         room = xp.zeros((2 * _MOST_STEPS + 2, params.size), params.dtype)
         matrix = _Corrected(matrix, room, room)
     zeros = xp.zeros_like(params)
     state = loop(
         lambda state: state.running(target),
-        lambda state: state.after(score_at(state.trial), lasso),
+        lambda state: state.after(score_at(state.trial), term),
         BFGS.of(params, zeros, matrix, zeros)._replace(stopped=~xp.asarray(wanted)),
     )
     return state.trial, state.steps > 1

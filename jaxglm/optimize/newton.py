@@ -15,7 +15,7 @@ import jax
 
 from jaxglm.linalg.dense import absolute_spectrum, solve_definite
 from jaxglm.linalg.hessian import DENSE, Dense, Hessian, eliminate, holding
-from jaxglm.optimize.proximal import l1_increment, proximal_step
+from jaxglm.optimize.proximal import Nonsmooth
 from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.control_flow import rarely, select, uneven_loop
 
@@ -78,8 +78,8 @@ class StoppingCriteria(NamedTuple):
     """If so, information that is not definite is degenerate, and nothing else is compiled."""
     bounded: bool = False
     """Whether the maximum is known to be finite, so that a slow approach is no sign of escape."""
-    lasso: Array | None = None
-    """If given, `lasso @ |params|` is taken off the merit."""
+    nonsmooth: Nonsmooth | None = None
+    """If given, it is taken off the merit, and the steps are proximal."""
     hessian: Dense = DENSE
     """The structure of the information."""
 
@@ -119,9 +119,9 @@ def step(
     xp = namespace(state.params)
     first = state.evaluations == 0
     slope = trial.score @ state.direction
-    if (lasso := limits.lasso) is not None:
-        trial = trial._replace(merit=trial.merit - lasso @ xp.abs(state.trial))
-        slope -= l1_increment(state.params, state.direction, lasso)
+    if (term := limits.nonsmooth) is not None:
+        trial = trial._replace(merit=trial.merit - term.value(state.trial))
+        slope -= term.increment(state.params, state.direction)
     finite = xp.isfinite(trial.merit + slope + trial.information.sum())
     accepted = finite & (first | _improves(state, trial, slope, limits))
 
@@ -130,12 +130,12 @@ def step(
     if predicted is not False:
         information = select(guessed, limits.hessian.identity(state.params), information)
     may_modify = None if limits.concave else accepted
-    if lasso is None:
+    if term is None:
         direction, definite, weakest = _direction(trial, information, may_modify)
         decrement = trial.score @ direction
     else:
-        direction, definite, weakest = _proximal_direction(trial, state.trial, lasso, may_modify)
-        decrement = trial.score @ direction - l1_increment(state.trial, direction, lasso)
+        direction, definite, weakest = _proximal_direction(trial, state.trial, term, may_modify)
+        decrement = trial.score @ direction - term.increment(state.trial, direction)
     # Rounding can keep the decrement from reaching the tolerance: then it stops falling.
     stalled = (decrement <= _near(trial, limits)) & (decrement >= _STALLED * state.decrement)
     degenerate = ~(weakest * limits.inflation > 1)
@@ -243,16 +243,16 @@ def _direction(
 
 
 def _proximal_direction(
-    point: Evaluation, params: Array, lasso: Array, wanted: Array | None
+    point: Evaluation, params: Array, term: Nonsmooth, wanted: Array | None
 ) -> tuple[Array, Array, Array]:
-    """Do as `_direction` does, under a lasso. Only a parameter that goes free can run away."""
+    """Do as `_direction` does, with a nonsmooth term. Only a `free` parameter can run away."""
     xp = namespace(params)
-    direction = proximal_step(point.information, point.score, params, lasso)
+    direction = term.step(point.information, point.score, params)
     definite = xp.all(xp.isfinite(direction))
     if wanted is not None:
-        arguments = point, params, lasso
+        arguments = point, params, term
         direction = rarely(wanted & ~definite, _modified_proximal, arguments, direction)
-    curvature = xp.where(lasso == 0, xp.abs(xp.diag(point.information)) / point.reference, 1)
+    curvature = xp.where(term.free, xp.abs(xp.diag(point.information)) / point.reference, 1)
     return direction, definite, xp.min(curvature + 0 * direction)
 
 
@@ -262,10 +262,10 @@ def _modified_newton(information: Array, score: Array, reference: Array) -> tupl
     return scale * (vectors @ ((scale * score) @ vectors / values)), values / scale**2
 
 
-def _modified_proximal(point: Evaluation, params: Array, lasso: Array) -> Array:
+def _modified_proximal(point: Evaluation, params: Array, term: Nonsmooth) -> Array:
     scale, values, vectors = _scaled_spectrum(point.information, point.reference)
     vectors = vectors / scale[:, None]
-    return proximal_step(vectors * values @ vectors.T, point.score, params, lasso)
+    return term.step(vectors * values @ vectors.T, point.score, params)
 
 
 def _scaled_spectrum(information: Any, reference: Array) -> tuple[Array, Array, Array]:

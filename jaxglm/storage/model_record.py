@@ -56,7 +56,7 @@ def fit_from(record: Record, given: Likelihood | None, added: Collection[str]) -
     layout = Layout.of(family, widths, data["adds_intercept"], options["per_row"])
     return dataclasses.replace(
         _numbers_from(record["fit"], family, layout),
-        penalised=options["penalty"] is not None,
+        penalised=options["penalty"] is not None or record["fit"].get("on_bound") is not None,
         robust=options["cov"] not in ("model", None) or bool(options["clusters"]),
     )
 
@@ -130,6 +130,7 @@ def _fit_record(fit: Fit) -> Record:
         "iterations": int(fit.iterations),
         "coef": fit.layout.flatten(fit.coef),
         "se": fit.layout.flatten(fit.se),
+        "on_bound": None if fit.on_bound is None else fit.layout.flatten(fit.on_bound),
         "extra": {name: np.asarray(value).tolist() for name, value in fit.extra.items()},
         "extra_se": {name: np.asarray(value).tolist() for name, value in fit.extra_se.items()},
         "parameters": {
@@ -161,6 +162,8 @@ def _numbers_from(record: Record, family: Likelihood, layout: Layout) -> Fit:
     )
     present = [name for name in _OPTIONAL if record.get(name) is not None]
     numbers: Record = {name: np.float64(record[name]) for name in (*_TOTALS, *present)}
+    if record.get("on_bound") is not None:
+        numbers["on_bound"] = layout.arrange(_shaped(record["on_bound"], layout.coef_count))
     return Fit(
         coef=layout.arrange(_shaped(record["coef"], layout.coef_count)),
         se=layout.arrange(_shaped(record["se"], layout.coef_count)),

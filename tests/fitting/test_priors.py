@@ -67,6 +67,12 @@ def test_prior_on_extra_is_a_density_on_its_own_scale():
     np.testing.assert_allclose(fit.log_evidence, evidence, atol=1e-3)
 
 
+def test_a_symmetric_multinomial_shows_the_prior_every_class():
+    classes, prior = np.minimum(COUNTS, 2).astype(int), jg.Prior(lambda b: -jnp.sum(b**2))
+    coef = jg.fit(X, classes, jg.Multinomial(symmetric=True), penalty=prior).coef
+    assert_same(X.T @ (np.eye(3)[classes] - special.softmax(X @ coef, axis=1)), 2 * coef, atol=1e-7)
+
+
 def normal_evidence(dispersion, sd=2.0):
     return stats.multivariate_normal.logpdf(HEIGHTS, cov=dispersion * np.eye(80) + sd**2 * X @ X.T)
 

@@ -8,7 +8,7 @@ from support import assert_same
 
 from jaxglm.optimize import newton
 from jaxglm.optimize.bfgs import BFGS
-from jaxglm.optimize.proximal import l1_increment, proximal_step
+from jaxglm.optimize.proximal import AbsoluteValues, l1_increment, proximal_step
 from jaxglm.runtime.arrays import namespace
 from jaxglm.runtime.control_flow import loop
 
@@ -72,7 +72,7 @@ def curved(params):
 
 @both_drivers
 def test_proximal_newton(run):
-    limits = criteria(lasso=STRENGTHS)
+    limits = criteria(nonsmooth=AbsoluteValues(STRENGTHS))
     found = run(lambda start: newton.maximise(curved, start, limits), np.full(SIZE, 3.0))
     assert found.converged
     assert_solves(found.params)
@@ -85,7 +85,7 @@ def test_proximal_bfgs_needs_the_information_only_once(run):
         move = proximal_step(first.information, first.score, start, STRENGTHS)
         return loop(
             lambda state: state.running(1e-20),
-            lambda state: state.after(curved(state.trial).score, STRENGTHS),
+            lambda state: state.after(curved(state.trial).score, AbsoluteValues(STRENGTHS)),
             BFGS.of(start, first.score, first.information, move),
         )
 

@@ -61,11 +61,12 @@ class _ConstantStart(NamedTuple):
 def solve_degenerate(
     backend: Backend, problem: Problem, start: Start, newton: Optimum, held: Array = False
 ) -> Optimum:
-    """Take over from `newton`. Parameters that are `held` stay at zero, and count as aliased."""
+    """Take over from `newton`. Parameters that are `held` stay put, and count as aliased."""
     xp, layout, barrier = namespace(start), problem.model.layout, newton.diagnostics.barrier
     quadratic = as_ridge(problem, newton.params)
-    qr = design_basis(backend, quadratic, Point(newton.params, barrier=barrier), held)
-    constant = best_constant_start(backend, problem, start, qr)
+    fixed = xp.where(held, newton.params, 0)
+    qr = design_basis(backend, quadratic, Point(newton.params - fixed, barrier=barrier), held)
+    constant = best_constant_start(backend, problem, start, qr, fixed)
     usable = ~qr.invalid & xp.isfinite(constant.merit)
 
     # The solver's coordinates are orthonormal, and scaled to the information at the start.
@@ -73,7 +74,7 @@ def solve_degenerate(
     level = mean_curvature(scales, problem)
     level = xp.where(layout.is_bounded | ~(level > 0), 1, level)
     axes, first_try = _scaled_axes(quadratic, qr, level, qr.last - constant.coordinates)
-    centre, squares = qr.basis @ constant.coordinates, qr.norms**2
+    centre, squares = fixed + qr.basis @ constant.coordinates, qr.norms**2
     scaled = CoefficientMap(centre, axes, qr.aliased)
 
     # An aliased column gets a parameter that moves nothing and is held at zero.
@@ -163,9 +164,12 @@ def solve_degenerate(
 
 
 def best_constant_start(
-    backend: Backend, problem: Problem, start: Start, qr: DesignBasis
+    backend: Backend, problem: Problem, start: Start, qr: DesignBasis, fixed: Array
 ) -> _ConstantStart:
-    """Take the link's own guess if it lies in the domain, or else the best of a wide grid."""
+    """Take the link's own guess if it lies in the domain, or else the best of a wide grid.
+
+    The parameters outside the basis have their `fixed` values.
+    """
     xp, layout = namespace(start), problem.model.layout
     dtype, in_first = start.params.dtype, layout.owner == 0
     candidates = xp.concatenate([start.levels[:1], xp.asarray(_LEVELS, dtype)])
@@ -174,7 +178,7 @@ def best_constant_start(
     def evaluate(index: Array) -> _ConstantStart:
         levels = xp.where(in_first, candidates[index], others)
         coordinates = levels * qr.ones - qr.offset
-        point = Point(qr.basis @ coordinates)
+        point = Point(fixed + qr.basis @ coordinates)
         return _ConstantStart(
             coordinates, *backend.sum(merit_sums, problem.model, point, light=True)
         )

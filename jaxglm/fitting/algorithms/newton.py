@@ -82,7 +82,8 @@ def fit_sample(
     evaluate = evaluator(backend, problem, sums, stride)
     # A sample's own error is sqrt(stride) standard errors in each parameter.
     rough = xp.full_like(bounds.tol, (stride * params.size) ** 0.5)
-    bounds = bounds._replace(tol=rough, iterations=xp.int32(_SAMPLE_STEPS), lasso=problem.lasso)
+    steps = xp.int32(_SAMPLE_STEPS)
+    bounds = bounds._replace(tol=rough, iterations=steps, nonsmooth=problem.nonsmooth)
     if not precision:
         return maximise(evaluate, params, bounds)
     ridge = xp.asarray(precision * stride * problem.model.layout.is_coef, params.dtype)

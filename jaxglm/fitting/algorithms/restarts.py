@@ -63,7 +63,7 @@ def best_on_sample(backend: Backend, problem: Problem, starts: list[Start]) -> S
     # The sample's own noise in the merit, below which no gain counts and no step is needed.
     noise, bounds = every * problem.model.layout.size, stopping_criteria(problem)
     tol, steps = xp.full_like(bounds.tol, noise**0.5 / 10), xp.int32(_SAMPLE_STEPS)
-    bounds = bounds._replace(tol=tol, iterations=steps, lasso=problem.lasso)
+    bounds = bounds._replace(tol=tol, iterations=steps, nonsmooth=problem.nonsmooth)
 
     def attempt(start: Start, bar: Array) -> tuple[Start, Array]:
         found = maximise(evaluate, start.params, bounds)
@@ -77,7 +77,7 @@ def merit_at(backend: Backend, problem: Problem, params: Array) -> Array:
     """Return the penalised log-likelihood, less its constants."""
     merit = backend.sum(_kernel_sum, problem.model, Point(params), light=True)
     merit -= penalty_value(problem, params)
-    return merit if problem.lasso is None else merit - problem.lasso @ abs(params)
+    return merit if (term := problem.nonsmooth) is None else merit - term.value(params)
 
 
 def _kernel_sum(rows: Rows, model: RowModel, point: Point) -> Array:

@@ -81,24 +81,19 @@ def last_inverse(optimum: Optimum) -> Array:
     return optimum.inverse if axes is None else from_basis(axes, optimum.inverse)
 
 
-def at_zero(problem: Problem, params: Array) -> Array:
-    """Mark the parameters that the lasso has set to zero."""
-    return namespace(params).zeros(params.shape, bool) | (
-        problem.lasso is not None and (problem.lasso > 0) & (params == 0)
-    )
-
-
 def effective_rank(optimum: Optimum, problem: Problem) -> Array:
     """Count the parameters that shape the mean, less the share that a penalty determines."""
     xp, params, model = namespace(optimum), optimum.params, problem.model
     counted = np.array([True] * model.layout.coef_count + [not s for s in model.family.sets_spread])
-    idle = model.layout.is_coef & (optimum.diagnostics.aliased | at_zero(problem, params))
+    idle = model.layout.is_coef & (optimum.diagnostics.aliased | problem.held(params))
     rank = xp.sum(counted & ~idle, dtype=params.dtype)
-    if (matrix := penalty_hessian(problem, params)) is None:
+    if problem.penalty is None and problem.smooth is None:
         return rank
     if optimum.inverse is None:
         return xp.full_like(rank, xp.nan)
-    matrix = matrix if problem.smooth is None else matrix * counted
+    smooth = problem.smooth_near(params)
+    matrix = penalty_hessian(smooth, params)
+    matrix = matrix if smooth.smooth is None else matrix * counted
     return rank - trace_of_product(last_inverse(optimum), jax.tree.map(xp.nan_to_num, matrix))
 
 

@@ -40,7 +40,8 @@ def start(backend: Backend, problem: Problem, every: int) -> Start:
 def starts(backend: Backend, problem: Problem, every: int) -> list[Start]:
     """The usual start, and the family's others unless the user has given one."""
     moments = backend.sum(_moments, problem.model.layout, every=every, light=True)
-    return _from_moments(moments, problem.model, problem.start)
+    found = _from_moments(moments, problem.model, problem.start)
+    return [own._replace(params=problem.within_bounds(own.params)) for own in found]
 
 
 def _moments(rows: Rows, layout: Layout) -> _Moments:

@@ -34,7 +34,6 @@ from jaxglm.objectives.row_terms import Totals
 from jaxglm.optimize.bfgs import BFGS
 from jaxglm.optimize.implicit import Optimum
 from jaxglm.optimize.newton import Evaluation
-from jaxglm.optimize.proximal import proximal_step
 from jaxglm.runtime.arrays import Array
 
 _GROUP = 8
@@ -196,7 +195,7 @@ class Continuation:
             scores = backend.sum(_scores, self.chosen.model, trials, light=True)
             for k in np.flatnonzero(running):
                 score = penalised_score(scores[k], problems[k], trials[k])
-                searches[k] = searches[k].after(score, problems[k].lasso)
+                searches[k] = searches[k].after(score, problems[k].nonsmooth)
 
         last, ridge = searches[-1], problems[-1].penalty
         self._near = self._cached = None
@@ -221,11 +220,12 @@ def _predicted(near: _Quadratic, problems: list[Problem]) -> Iterator[BFGS]:
     """Start a search for each problem, with a first step to the quadratic model's optimum."""
     guess = near.params
     for problem in problems:
-        assert problem.lasso is not None
+        term = problem.nonsmooth
+        assert term is not None
         information = near.information + problem.penalty
         score = penalised_score(near.score, problem, near.params)
         slope = score - information @ (guess - near.params)
-        guess = guess + proximal_step(information, slope, guess, problem.lasso)
+        guess = guess + term.step(information, slope, guess)
         yield BFGS.of(near.params, score, information, guess - near.params)
 
 

@@ -17,6 +17,7 @@ from jaxglm.objectives import row_terms
 from jaxglm.objectives.block_sums import Block, Point
 from jaxglm.objectives.layout import Layout
 from jaxglm.objectives.problem import Problem, RowModel
+from jaxglm.optimize.group_norms import GroupNorms
 from jaxglm.optimize.implicit import Optimum
 from jaxglm.runtime.arrays import Array, namespace
 from jaxglm.runtime.memory import require_memory
@@ -35,7 +36,8 @@ def _is_plain(design: Design) -> bool:
 class WorkingSet:
     """Some columns of the rows, as the `backend` and `model` of a narrower problem.
 
-    It holds all columns unless they are many and dense. The `whole` problem has a diagonal penalty.
+    It holds all columns unless they are many, dense and not grouped.
+    The `whole` problem has a diagonal penalty.
     """
 
     def __init__(self, rows: Rows, whole: Problem, placement: Placement) -> None:
@@ -45,7 +47,8 @@ class WorkingSet:
             self.rows, self.whole, self._placement = _with_finite_idle_rows(rows), whole, placement
         self.lasso, self._ridge = whole.lasso, whole.penalty.diagonal()
         self.penalised = self.lasso + self._ridge > 0
-        self._width = _NARROWEST if gains_by_screening(Shape.of(rows.designs)) else rows.width
+        screened = gains_by_screening(Shape.of(rows.designs)) and whole.groups is None
+        self._width = _NARROWEST if screened else rows.width
         self.choose(np.where(self.lasso == 0, np.inf, 0))
 
     @property
@@ -112,6 +115,8 @@ class WorkingSet:
         with self._placement.scope():
             for design, at, own in zip(designs, layout.slices, slopes, strict=True):
                 score[at] = _weighted_sums(design, own) - shifts[at] * own.sum()
+        if isinstance(term := self.whole.nonsmooth, GroupNorms):
+            score = term.norms(score) @ term.members
         ratios = np.abs(score) / self.lasso
         return np.where((optimum.params != 0) | np.isnan(ratios), np.inf, ratios)
 

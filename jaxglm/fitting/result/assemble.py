@@ -41,6 +41,12 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
     repeated = "freq_weights" in layout.options
     too_few = repeated & (df_resid < -_DF_ROUNDING) & (diagnostics.status < Status.NOT_CONVERGED)
     status = code(too_few, Status.INVALID_INPUT, diagnostics.status)
+    on_bound = None
+    if (box := problem.box) is not None:
+        status = code(box.valid, status, Status.INVALID_INPUT)
+        marks = box.touches(params) & ~diagnostics.aliased & (status < Status.NOT_CONVERGED)
+        diagnostics = diagnostics._replace(constrained=diagnostics.constrained | marks)
+        on_bound = layout.arrange(marks[: layout.coef_count])
     failed = (status >= Status.NOT_CONVERGED) & (not choices.keep_last)
 
     dispersion, has_dispersion = xp.ones_like(rank), ~failed
@@ -87,6 +93,7 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
         clusters=clusters,
         ml_dispersion=jax.tree.map(reported, totals.ml_dispersion),
         log_evidence=jax.tree.map(reported, log_evidence(backend, problem, optimum, dispersion)),
+        on_bound=on_bound,
         penalised=choices.penalised,
         robust=choices.robust,
     )

@@ -51,7 +51,8 @@ def restated(
         return own and Directions(linear(own.vector), 2 * in_any_class(own.error))
 
     params = linear(params)
-    if symmetric and problem.lasso is not None and solved.classes % 2 == 0:
+    ungrouped = problem.lasso is not None and problem.groups is None
+    if symmetric and ungrouped and solved.classes % 2 == 0:
         # A pure lasso is indifferent between the two middle classes. So take their mean.
         tied = xp.all((lasso == lasso[0]) & (ridge == 0), axis=0) & ~free
         params -= xp.tile(xp.median(params.reshape(count, width), axis=0) * tied, count)

@@ -69,6 +69,8 @@ class Fit:
     """Tweedie's maximum-likelihood dispersion, at which `loglik`, the cdf and draws are taken."""
     log_evidence: Array | None = dataclasses.field(default=None, repr=False)
     """Laplace's approximation to the log marginal likelihood, under a `Prior` or a `Ridge`."""
+    on_bound: Any = dataclasses.field(default=None, repr=False)
+    """With `bounds`: which coefficients lie on theirs, laid out as `coef` is."""
     penalised: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
     robust: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
     """Whether the covariance is a sandwich, which a test from the likelihood would ignore."""
@@ -133,7 +135,7 @@ class Fit:
         `extra`, or a matrix with further columns for those, in the order of their names.
         """
         estimate, rows, defined, single = self._combined(L, "L")
-        se = self.estimates.se_of(rows, defined)
+        se = self._se_of(rows, defined)
         statistic, log_p = self._wald(estimate, se)
         found = Contrast(estimate, se, statistic, namespace(estimate).exp(log_p))
         return jax.tree.map(lambda column: column[..., 0][()], found) if single else found
@@ -151,7 +153,7 @@ class Fit:
             raise ValueError(
                 f"`r` has shape {np.shape(r)}, for {estimate.shape[-1]} constraint(s)."
             )
-        se, at = self.estimates.se_of(rows, defined), slice(rows.shape[-1])
+        se, at = self._se_of(rows, defined), slice(rows.shape[-1])
         cov = rows @ self.estimates.cov[..., at, at] @ xp.swapaxes(rows, -1, -2)
         usable = xp.all(se >= 0, axis=-1)
         scale = xp.where(se > 0, se, 1)
@@ -179,6 +181,13 @@ class Fit:
         if self.clusters is not None:  # as in Cameron and Miller (2015), section VI
             return self.clusters - 1
         return self.df_resid if self.family.estimates_dispersion else None
+
+    def _se_of(self, rows: Array, defined: Array) -> Array:
+        """What involves a coefficient on its bound is not normally distributed, so it has none."""
+        if self.on_bound is not None:
+            marks = self.layout.flatten(self.on_bound)[..., None, :]
+            defined = defined & ~(marks & (rows[..., : self.layout.coef_count] != 0)).any(axis=-1)
+        return self.estimates.se_of(rows, defined)
 
     def _per_coefficient(self) -> tuple[Array, Array]:
         return self._wald(self.layout.flatten(self.coef), self.layout.flatten(self.se))

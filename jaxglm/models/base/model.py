@@ -36,6 +36,7 @@ from jaxglm.models.data.terms import predictor_groups, terms_of
 from jaxglm.models.plots import Figure
 from jaxglm.models.tables.report import Report
 from jaxglm.models.tables.summary import Summary, summarise
+from jaxglm.objectives.bounds import Bounds
 from jaxglm.objectives.penalties import Firth, Penalty
 lazy from jaxglm.models.plots import model as plots
 
@@ -70,6 +71,7 @@ class Model(MarginalModel):
         exposure: Any = None,
         columns: Mapping[str, Any] | None = None,
         penalty: Penalty | None = None,
+        bounds: Bounds | None = None,
         cov: Cov = MODEL_COV,
         cluster: Any = None,
         information: Information = None,
@@ -266,14 +268,21 @@ class Model(MarginalModel):
         return lr_test(smaller.fit, self.fit)
 
     def _require_maximum(self) -> None:
-        if self._sample.options.penalty is not None or self.status == Status.NOT_CONVERGED:
-            raise ValueError("The smaller model is penalised or unconverged, so it is no maximum.")
+        if self.fit.penalised or self.status == Status.NOT_CONVERGED:
+            raise ValueError(
+                "The smaller model is bounded, penalised or unconverged, so it is no maximum."
+            )
 
     def _require_likelihood(self, instead: str) -> None:
         if self.fit.robust:
             raise ValueError(
                 "This model has a robust covariance, and a result from the likelihood itself "
                 f"would ignore that. Use {instead} or `bootstrap`, or fit with cov='model'."
+            )
+        if self.fit.on_bound is not None:
+            raise ValueError(
+                "Within `bounds` a likelihood ratio or score need not have a chi-square "
+                f"distribution. Use {instead} or `bootstrap`, or fit without them."
             )
         if not isinstance(penalty := self._sample.options.penalty, Firth | None):
             raise ValueError(

@@ -46,6 +46,7 @@ def null_fit(
     """Fit the null model with `refit`, which fits the rows to their `null_design`."""
     options = options._replace(
         penalty=None if all(has_intercept) else Ridge(1.0),
+        bounds=None,
         cov=None,
         cluster=None,
         method="newton",

@@ -27,6 +27,7 @@ from jaxglm.models.data.arguments import (
     read_response,
 )
 from jaxglm.models.data.sample import Rowless
+from jaxglm.models.data.settled_options import with_settled_options
 
 
 def model_from_files(
@@ -67,7 +68,7 @@ def model_from_files(
         null_deviance=math.nan,
         counts_in_columns=np.ndim(y) == 2,
     )
-    known = sample.known_as(family)
+    sample, known = with_settled_options(sample, family), sample.known_as(family)
     rows = source(lambda chunk: by_part(chunk.designs, family, drops), reads_predictors=True)
     backend = StreamBackend(rows, family, False, sample.options, known)
     fit, counts = fit_stream(backend), backend.cluster_counts[: len(ways)]

@@ -21,6 +21,7 @@ _UNREPLICATED = (
     "each rests on a single row (of leverage 1) or cluster, or on rows that are fitted exactly, "
     "whose residuals cannot show their variance"
 )
+_ON_BOUND = "On a bound, so without a Wald test, and taken as fixed in the other errors: {}"
 _WIDTH = 96
 
 
@@ -135,6 +136,13 @@ def _remarks(fit: Fit, sample: Sample, ending: str | None, why_aliased: str) -> 
         remarks.append(f"{why_aliased}, so not estimated: {', '.join(aliased)}")
     if (penalty := sample.options.penalty) is not None:
         remarks.append(f"Penalty {penalty}: {penalty.remark}")
+    if fit.on_bound is not None:
+        bound = [
+            names.coefficient(int(j)) for j in np.flatnonzero(fit.layout.flatten(fit.on_bound))
+        ]
+        remarks.append(
+            _ON_BOUND.format(", ".join(bound)) if bound else "No coefficient is on a bound"
+        )
     if ways := sample.cluster_counts:
         counts = " and ".join(f"{count:,}" for count in ways)
         remarks.append(f"Standard errors are robust to {counts} clusters")
