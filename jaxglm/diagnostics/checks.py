@@ -66,6 +66,8 @@ def _skip_distribution(inspection: Inspection, clustered: bool) -> Finding | Non
 def _overdispersion(inspection: Inspection) -> Finding:
     family = inspection.family
     spreads = [name for name in family.estimated if not family.shapes_mean(name)]
+    if inspection.fit.known_dispersion:
+        return skipped("the dispersion was given")
     if family.estimates_dispersion or spreads:
         return skipped(f"the model estimates it, by its {' and '.join(spreads) or 'dispersion'}")
     if family.levels is not None and not family.has_cdf:

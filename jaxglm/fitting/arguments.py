@@ -45,6 +45,7 @@ class Inputs(NamedTuple):
     family: Likelihood
     penalty: Penalty | None
     bounds: Bounds | None
+    dispersion: Array | None
     start: dict[str, Array]
     tol: Array
     max_iter: Array
@@ -111,6 +112,7 @@ def gather(
         family=family.tabulated(),
         penalty=options.penalty,
         bounds=None if options.bounds is None else _as_bounds(options.bounds),
+        dispersion=options.dispersion,
         start=_named_starts(options.start, family),
         tol=options.tol,
         max_iter=min(options.max_iter, 2**30)
@@ -233,8 +235,10 @@ def problem_of(
         advice = "Use fewer columns, or method=optax.lbfgs()."
         require_memory(10 * placement.dtype.itemsize * layout.size**2, what, advice)
     penalty, smooth = inputs.penalty, None
+    dispersion = None if inputs.dispersion is None else placement.cast(inputs.dispersion)
     if isinstance(penalty, Prior):  # it sees the uncentred coefficients, and may hold integers
-        smooth = LogPrior(penalty.logpdf, placement.cast(1), bool(inputs.choices.symmetric))
+        scale = placement.cast(1) if dispersion is None else dispersion
+        smooth = LogPrior(penalty.logpdf, scale, bool(inputs.choices.symmetric))
         penalty = None
     penalty, start, tol = jax.tree.map(placement.cast, (penalty, inputs.start, inputs.tol))
     xp, model = namespace(rows, tol), RowModel(family, layout)
@@ -286,6 +290,7 @@ def problem_of(
         groups=groups,
         box=box,
         smooth=smooth,
+        dispersion=dispersion,
         start=_flat_start(start, model, inputs.choices.symmetric),
         tol=tol,
         max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),

@@ -30,6 +30,8 @@ the saturated term need not be concave."""
 
 def with_loglik(backend: Backend, problem: Problem, point: Point, totals: Totals) -> Totals:
     """Add the log-likelihood, at the dispersion deviance / n as in R, or else at its maximum."""
+    if problem.dispersion is not None:
+        return totals._replace(loglik=_loglik_at(problem.dispersion, backend, problem, point))
     xp, deviance = namespace(point), totals.deviance
     assert deviance is not None
     perfect = deviance == 0

@@ -51,6 +51,7 @@ def fit(
     columns: Mapping[str, ArrayLike] | None = None,
     penalty: Penalty | None = None,
     bounds: Bounds | None = None,
+    dispersion: ArrayLike | None = None,
     cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,
@@ -84,6 +85,8 @@ def fit(
         penalty: a `Ridge`, `Lasso`, `ElasticNet`, `GroupLasso`, `Firth` or `Prior`.
         bounds: (lower, upper) for the coefficients. Each is None, a number for all but the
             intercept, a value for each column of X, or an array that is laid out as `coef` is.
+        dispersion: a known dispersion, such as a Gaussian's variance, in place of an estimate.
+            Tests then refer to the normal and chi-square distributions.
         cov: "model", the robust "HC0" to "HC3", or None for no standard errors.
         cluster: a label for each row, or a pair of such arrays, for cluster-robust covariance.
         information: "expected" or "observed", for the covariance. The default is expected for the

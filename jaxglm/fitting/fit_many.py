@@ -78,6 +78,7 @@ def fit_many(
     columns: Mapping[str, ArrayLike] | None = None,
     penalty: Penalty | None = None,
     bounds: Bounds | None = None,
+    dispersion: ArrayLike | None = None,
     cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,

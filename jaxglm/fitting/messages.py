@@ -188,6 +188,8 @@ def _is_custom(family: Likelihood) -> bool:
 def _what_is_invalid(fit: Fit, inputs: Inputs, rows: Rows, names: Names) -> str:
     if inputs.penalty is not None and not inputs.penalty.valid:
         return inputs.penalty.rule
+    if inputs.dispersion is not None and not 0 < inputs.dispersion < np.inf:
+        return f"`dispersion` must be positive and finite, not {inputs.dispersion}."
     if not rows.active.any():
         return "Every row has weight zero, so there is nothing to fit."
     return (

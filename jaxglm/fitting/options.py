@@ -41,6 +41,7 @@ class Options(NamedTuple):
     columns: Mapping[str, ArrayLike] | None = None
     penalty: Penalty | None = None
     bounds: Bounds | None = None
+    dispersion: ArrayLike | None = None
     cov: Cov = MODEL_COV
     cluster: Any = None
     information: Information = None
@@ -76,6 +77,8 @@ class Options(NamedTuple):
         for name in ("tol", "max_iter"):
             if isinstance(value := getattr(self, name), int | float) and not value > 0:
                 raise ValueError(f"`{name}` must be positive, not {value}.")
+        if self.dispersion is not None:
+            _require_dispersion(self.dispersion)
         if not isinstance(self.penalty, Penalty | None):
             raise TypeError(f"`penalty` must be like Ridge(0.1) or Firth(), not {self.penalty!r}.")
         family.check_trials(self.trials)
@@ -118,15 +121,30 @@ class Options(NamedTuple):
             optimiser=optimiser,
             keep_last=self.on_failure == "last",
             resolves=self.degenerate == "resolve",
-            evidence=self._evidence(family) if family.has_loglik and self.bounds is None else None,
+            evidence=self._evidence(family),
         )
 
     def _evidence(self, family: Likelihood) -> Literal["prior", "ridge", "diagonal ridge"] | None:
+        # In a family that has none, a dispersion makes a quasi-likelihood.
+        scaled = self.dispersion is not None and not family.estimates_dispersion
+        if scaled or not family.has_loglik or self.bounds is not None:
+            return None
         if isinstance(self.penalty, Ridge):
             diagonal = np.ndim(self.penalty.strength) < 2 and len(family.parts) == 1
             return "diagonal ridge" if diagonal else "ridge"
         # Symmetric coefficients sum to zero, and on that plane a prior has no known constant.
         return "prior" if isinstance(self.penalty, Prior) and not family.symmetric else None
+
+
+def _require_dispersion(value: Any) -> None:
+    """An array or a batch may be traced, and so gets a status if it is out of range."""
+    if isinstance(value, str) or np.shape(value) != ():
+        raise ValueError(
+            "`dispersion` must be one number. Values that differ by row go in `weights`, which "
+            "divide it, and those that differ by fit in `batched`."
+        )
+    if isinstance(value, int | float | np.ndarray) and not 0 < value < np.inf:
+        raise ValueError(f"`dispersion` must be positive and finite, not {value}.")
 
 
 def require_pair(bounds: Any) -> Bounds:

@@ -72,7 +72,7 @@ class Row(NamedTuple):
 def at_ml_dispersion(row: Row, with_data: FitWithData) -> Row:
     """Give the fitted rows the maximum-likelihood dispersion, if Pearson's is unreliable."""
     fit = with_data.fit
-    if not (fit.family.prefers_ml_dispersion and fit.dispersion > 0):
+    if not (fit.family.prefers_ml_dispersion and fit.estimates_dispersion and fit.dispersion > 0):
         return row
     with with_data.placement.scope():
         found, _ = maximise_dispersion(

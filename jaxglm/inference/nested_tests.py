@@ -28,8 +28,8 @@ class NestedTests:
             raise ValueError(f"`test` must be one of {get_args(TestKind)}, not {kind!r}.")
         if self.kind == "F" and fit.t_df is None:
             raise ValueError(
-                f"An F test is for an estimated dispersion, and {fit.family.name} fixes it at 1. "
-                "Use test='lr', or a quasi-family."
+                f"An F test is for an estimated dispersion, and this {fit.family.name} model "
+                f"fixes it at {fit.dispersion:g}. Use test='lr', or a quasi-family."
             )
         self.by_wald = self.kind == "wald" or (self.kind == "F" and robust)
         self._refitter = functools.cache(refitter)

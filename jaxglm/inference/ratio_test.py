@@ -37,7 +37,7 @@ def lr_test(smaller: Fit, larger: Fit) -> Test:
         if larger.family.estimates_dispersion:
             worse, better = (fit.deviance / larger.dispersion for fit in (smaller, larger))
         else:
-            worse, better = -2 * smaller.loglik, -2 * larger.loglik
+            worse, better = (-2 * fit.loglik / larger.dispersion for fit in (smaller, larger))
         statistic = xp.asarray(worse - better)
         few, many = (xp.sum(~fit.estimates.aliased, axis=-1) for fit in (smaller, larger))
         df = (many - few).astype(statistic.dtype) + xp.zeros_like(statistic)

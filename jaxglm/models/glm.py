@@ -28,6 +28,7 @@ def glm(
     columns: Mapping[str, Any] | None = None,
     penalty: Penalty | None = None,
     bounds: Bounds | None = None,
+    dispersion: float | None = None,
     cov: Cov = MODEL_COV,
     cluster: Any = None,
     information: Information = None,

@@ -108,6 +108,8 @@ class Problem(NamedTuple):
     """The slope of a linear penalty: a lasso whose signs are known."""
     smooth: SmoothTerm | None = None
     """What is neither linear nor quadratic, such as a prior. JAX differentiates it."""
+    dispersion: Array | None = None
+    """If the user has given it."""
 
     @property
     def falls_back(self) -> bool:
@@ -123,7 +125,8 @@ class Problem(NamedTuple):
     @property
     def weighs_prior(self) -> bool:
         """Whether the weight of a prior against the data depends on an estimated dispersion."""
-        return self.model.family.estimates_dispersion and self.choices.prior
+        estimated = self.model.family.estimates_dispersion and self.dispersion is None
+        return estimated and self.choices.prior
 
     def at_dispersion(self, dispersion: Array | None) -> Problem:
         if dispersion is None or not self.weighs_prior:

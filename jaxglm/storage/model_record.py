@@ -58,13 +58,15 @@ def fit_from(record: Record, given: Likelihood | None, added: Collection[str]) -
         _numbers_from(record["fit"], family, layout),
         penalised=options["penalty"] is not None or record["fit"].get("on_bound") is not None,
         robust=options["cov"] not in ("model", None) or bool(options["clusters"]),
+        known_dispersion=options.get("known_dispersion", False),
     )
 
 
 def sample_from(record: Record, functions: Mapping[str, Any]) -> Rowless:
     data, options = record["data"], record["options"]
+    known = record["fit"]["dispersion"] if options.get("known_dispersion") else None
     return Rowless(
-        options=_options_from(options),
+        options=_options_from(options)._replace(dispersion=known),
         add_intercept=data["adds_intercept"],
         names=tuple(tuple(each["coefficients"]) for each in data["predictors"]),
         has_intercept=tuple(each["has_intercept"] for each in data["predictors"]),
@@ -105,6 +107,7 @@ def _options_record(sample: Sample, layout: Layout) -> Record:
         "columns": list(options.columns or ()),
         "cov": options.cov,
         "information": options.information,
+        "known_dispersion": options.dispersion is not None,
         "clusters": list(map(int, sample.cluster_counts)),
         "penalty": None if penalty is None else {"text": str(penalty), "remark": penalty.remark},
     }

@@ -268,9 +268,9 @@ class TestTables:
         assert m.df == 5
         assert_same(m.residuals("response")[2, 1], counts[2, 1] - fitted[2, 1])
         assert f"structural zeros: 4. G-squared {m.g_squared:.2f}" in m.summary()
-        for call in (m.marginal_effects, lambda: m.bootstrap(method="rows")):
-            with pytest.raises(ValueError, match="Use"):
-                call()
+        assert not hasattr(m, "marginal_effects")
+        with pytest.raises(ValueError, match="Use"):
+            m.bootstrap(method="rows")
 
     def test_absent_cells_are_zeros(self):
         frame = {"a": list("xxyy"), "b": list("uvuu"), "n": [4, 6, 2, 3]}

@@ -47,10 +47,14 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
         marks = box.touches(params) & ~diagnostics.aliased & (status < Status.NOT_CONVERGED)
         diagnostics = diagnostics._replace(constrained=diagnostics.constrained | marks)
         on_bound = layout.arrange(marks[: layout.coef_count])
+    if (known := problem.dispersion) is not None:
+        status = code((known > 0) & (known < xp.inf), status, Status.INVALID_INPUT)
     failed = (status >= Status.NOT_CONVERGED) & (not choices.keep_last)
 
     dispersion, has_dispersion = xp.ones_like(rank), ~failed
-    if family.estimates_dispersion:
+    if known is not None:
+        dispersion = xp.where(status == Status.INVALID_INPUT, dispersion, known)
+    elif family.estimates_dispersion:
         has_dispersion &= (df_resid > 0) & xp.isfinite(totals.pearson)
         dispersion = xp.where(has_dispersion, totals.pearson, 1) / xp.where(
             has_dispersion, df_resid, 1
@@ -96,6 +100,7 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
         on_bound=on_bound,
         penalised=choices.penalised,
         robust=choices.robust,
+        known_dispersion=known is not None,
     )
     return fit, code(too_few, Cause.FEW_REPEATS, diagnostics.cause)
 

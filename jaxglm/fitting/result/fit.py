@@ -74,6 +74,7 @@ class Fit:
     penalised: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
     robust: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
     """Whether the covariance is a sandwich, which a test from the likelihood would ignore."""
+    known_dispersion: bool = dataclasses.field(default=False, repr=False, metadata={"static": True})
 
     @property
     @computed
@@ -180,7 +181,12 @@ class Fit:
         """The degrees of freedom of the t and F distributions; None for z and chi-square tests."""
         if self.clusters is not None:  # as in Cameron and Miller (2015), section VI
             return self.clusters - 1
-        return self.df_resid if self.family.estimates_dispersion else None
+        return self.df_resid if self.estimates_dispersion else None
+
+    @property
+    def estimates_dispersion(self) -> bool:
+        """Whether the family has a dispersion, and it was not given."""
+        return self.family.estimates_dispersion and not self.known_dispersion
 
     def _se_of(self, rows: Array, defined: Array) -> Array:
         """What involves a coefficient on its bound is not normally distributed, so it has none."""

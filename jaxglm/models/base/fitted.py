@@ -340,7 +340,7 @@ class Fitted(abc.ABC):
     def _parameter_count(self) -> float:
         family = self.fit.family
         rank = self.nobs * family.responses_per_row - self.df_resid
-        return rank + sum(family.sets_spread) + family.estimates_dispersion
+        return rank + sum(family.sets_spread) + self.fit.estimates_dispersion
 
     def _contrast(self, functions: Any) -> Contrast:
         return Contrast(*np.atleast_1d(*self.fit.contrast(functions)))

@@ -72,6 +72,7 @@ class Model(MarginalModel):
         columns: Mapping[str, Any] | None = None,
         penalty: Penalty | None = None,
         bounds: Bounds | None = None,
+        dispersion: float | None = None,
         cov: Cov = MODEL_COV,
         cluster: Any = None,
         information: Information = None,

@@ -61,7 +61,9 @@ def summarise(
         footing.append(f"Log-likelihood {fit.loglik:.2f}; AIC {aic:.2f}; BIC {bic:.2f}")
     if fit.log_evidence is not None and np.isfinite(fit.log_evidence):
         footing.append(f"Log evidence {fit.log_evidence:.2f} (Laplace)")
-    if family.estimates_dispersion:
+    if fit.known_dispersion:
+        footing.append(f"Dispersion {fit.dispersion:.6g} (given)")
+    elif family.estimates_dispersion:
         footing.append(f"Dispersion {fit.dispersion:.6g} (Pearson)")
         if fit.ml_dispersion is not None:
             footing[-1] += f", {fit.ml_dispersion:.6g} (maximum likelihood)"
