@@ -12,7 +12,15 @@ Driver = Literal["python", "lax"]
 BackendName = Literal["cpu", "accelerator", "stream", "device", "mesh"]
 HessianName = Literal["dense", "block arrow", "matrix-free"]
 Algorithm = Literal[
-    "newton", "fisher", "scan", "deflation", "firth", "proximal newton", "working set", "optax"
+    "newton",
+    "newton-cg",
+    "fisher",
+    "scan",
+    "deflation",
+    "firth",
+    "proximal newton",
+    "working set",
+    "optax",
 ]
 
 
@@ -34,10 +42,13 @@ class Plan:
 
     Under `degenerate="flag"`, the fallback only says why the fit failed.
     """
+    row_space: bool = False
+    """Whether a wide ridge is solved as one with a column for each row."""
 
     def __str__(self) -> str:
+        span = " in the span of the rows" * self.row_space
         return (
-            f"{self.algorithm} with a {self.hessian} Hessian, "
+            f"{self.algorithm} with a {self.hessian} Hessian{span}, "
             f"driven by {self.driver} on the {self.backend} back end"
         )
 

@@ -33,6 +33,7 @@ class Cause(enum.IntEnum):
     OPTIMISER = 8
     FLAGGED = 9
     DISPERSION = 10
+    ABSENT_CLASS = 11
 
 
 class ConvergenceError(RuntimeError):

@@ -81,6 +81,8 @@ def block_rows(shape: Shape, light: bool) -> int:
 
 def _row_size(shape: Shape, plan: Plan, family: Likelihood) -> int:
     """Bound the numbers that a sum writes out for each row, if it takes X along a dense basis."""
+    if plan.algorithm == "newton-cg":
+        return shape.width + _NUMBERS_PER_DERIVATIVE * len(family.parts)
     eliminated = shape.large_factor if plan.hessian == "block arrow" else 0
     predictors, extras = len(family.parts), sum(p.size for p in family.estimated.values())
     arguments, dense = predictors + extras, predictors * (shape.width - eliminated) + extras

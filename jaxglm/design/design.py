@@ -174,12 +174,15 @@ class Design(Node):
         pieces, masks = zip(*found, strict=True)
         return self._with_pieces(pieces), jnp.stack(masks).all(axis=0)
 
-    def centres(self, active: Array | None, cast: Callable[[Array], Array]) -> tuple[Array, ...]:
+    def centres(
+        self, active: Array | None, cast: Callable[[Array], Array], always: bool = False
+    ) -> tuple[Array, ...]:
         """For each piece, the multiples of the first column that are worth taking off its columns.
 
         With an intercept first, that centres them. Any multiples give the same model, so a few
         rows are enough. A column is left alone unless it lies far from zero for its spread, which
         keeps exact zeros, and keeps a stray value from doing harm. Only `active` rows are used.
+        With `always`, every column is centred: many small means add up in the span of the rows.
         """
         xp, pieces = namespace(self), self._own_pieces()
         count = pieces[0].shape[0]
@@ -201,7 +204,7 @@ class Design(Node):
             first = (ones * kept if self._centres_on_ones else sampled(pieces[0]))[:, 0]
             found = first @ sample / (first @ first)
             left = xp.sum((sample - first[:, None] * found) ** 2, axis=0)
-            far = 16 * left < xp.sum(sample**2, axis=0)
+            far = (0 if always else 16) * left < xp.sum(sample**2, axis=0)
             if index == 0 and not self.intercept:
                 far &= np.arange(found.size) > 0
             return xp.where(far & xp.isfinite(found), found, 0)

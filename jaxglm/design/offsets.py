@@ -5,6 +5,8 @@ Each is one of a fit's `columns`, so it follows the rows through blocks, batches
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from jaxglm.runtime.arrays import Array
 
 _PREFIX = "offset of "  # with spaces, so that no argument of a user's function has such a name
@@ -29,3 +31,11 @@ def offsets_by_part(
 def with_offsets(eta: Sequence[Array], offsets: Sequence[Array | None]) -> list[Array]:
     pairs = zip(eta, offsets, strict=True)
     return [own if offset is None else own + offset for own, offset in pairs]
+
+
+def plus_offsets(eta: Array, offsets: Sequence[Array | None]) -> Array:
+    """`with_offsets` for predictors that lie along the last axis of one array."""
+    for k, offset in enumerate(offsets):
+        if offset is not None:
+            eta = eta + offset[..., None] * (np.arange(len(offsets)) == k)
+    return eta

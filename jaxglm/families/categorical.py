@@ -16,8 +16,10 @@ from jaxglm.families.special.elementary import log1mexp, non_negative, safe_log,
 from jaxglm.families.tracing.functions import Values
 from jaxglm.runtime.arrays import Array, namespace
 
-_MAX_CLASSES = 50
-"""Compilation grows with the square of this, and more classes usually mean a numeric response."""
+FEW_CLASSES = 8
+"""Up to so many, an array for each class is quickest. More share one array, and its compilation."""
+_MOST_NUMBERS = 50
+"""More ordered classes than this, or more that are fractions, mean a numeric response."""
 _VANISHING = 750.0
 """A difference of logs beyond which the smaller probability counts for nothing in any float."""
 
@@ -36,10 +38,12 @@ class _Categorical(Likelihood):
         self.levels = tuple(np.asarray(levels, object).tolist())
         numeric = all(isinstance(level, int | float) for level in self.levels)
         self.codes = tuple(map(float, self.levels if numeric else range(len(self.levels))))
-        if len(self.levels) > _MAX_CLASSES:
+        fractions = not all(code.is_integer() for code in self.codes)
+        if len(self.levels) > _MOST_NUMBERS and (fractions or not self.one_design):
             raise ValueError(
                 f"The response has {len(self.levels):,} classes, and {self.name} takes at most "
-                f"{_MAX_CLASSES}. Merge some, or use a family for numbers."
+                f"{_MOST_NUMBERS}{' that are not whole numbers' * self.one_design}. Merge some, "
+                "or use a family for numbers."
             )
         if len(set(self.levels)) < len(self.levels) or len(self.levels) == 1:
             raise ValueError(f"{self.name} needs two or more different classes, not {self.levels}.")
@@ -177,7 +181,11 @@ class Multinomial(_Categorical):
         return super().indicators(y, values)
 
     def log_probabilities(self, eta: Array, values: Values) -> Array:
-        return jnp.stack(self._log_probabilities(eta))
+        if len(self.levels) <= FEW_CLASSES:
+            return jnp.stack(self._log_probabilities(eta))
+        count, at = len(self.levels) - 1, self.levels.index(self.reference)
+        own = eta[count:] if self.symmetric else jnp.zeros_like(eta[:1])
+        return jax.nn.log_softmax(jnp.concatenate([eta[:at], own, eta[at:count]]))
 
     def _log_probabilities(self, eta: Array) -> list[jax.Array]:
         # Scalars, not a vector, so that the rows stay on the innermost axis of every array.
@@ -190,6 +198,8 @@ class Multinomial(_Categorical):
 
     def kernel(self, y: Array, eta: Array, values: Values) -> Array:
         shares = self.indicators(y, values)
+        if len(self.levels) > FEW_CLASSES:
+            return jnp.sum(shares * self.log_probabilities(eta, values))
         return sum(shares[k] * log for k, log in enumerate(self._log_probabilities(eta)))
 
     def unit_deviance(self, y: Array, eta: Array, values: Values) -> Array:

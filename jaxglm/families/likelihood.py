@@ -146,16 +146,19 @@ class Likelihood(Parameterised, abc.ABC):
         if missing := [name for name in self.estimated if name not in shared]:
             raise ValueError(f"{missing} are estimated: give their values, as in extra=fit.extra.")
         eta = jnp.asarray(eta, jnp.result_type(jnp.asarray(eta), float))
-        predictors = [eta] if len(self.parts) == 1 else list(jnp.moveaxis(eta, -1, 0))
-        given, structure = jax.tree.flatten((predictors, dict(columns or {}), further))
-        leaves = jnp.broadcast_arrays(*(jnp.asarray(leaf, eta.dtype) for leaf in given))
+        eta = eta[..., None] if len(self.parts) == 1 else eta
+        given, structure = jax.tree.flatten((dict(columns or {}), further))
+        first, *leaves = jnp.broadcast_arrays(
+            eta[..., 0], *(jnp.asarray(leaf, eta.dtype) for leaf in given)
+        )
+        eta = jnp.broadcast_to(eta, first.shape + eta.shape[-1:]).reshape(-1, eta.shape[-1])
 
-        def row(*leaves: Array) -> Array:
-            predictors, columns, further = jax.tree.unflatten(structure, leaves)
-            return function(jnp.stack(predictors), shared | columns, *further)
+        def row(eta: Array, *leaves: Array) -> Array:
+            columns, further = jax.tree.unflatten(structure, leaves)
+            return function(eta, shared | columns, *further)
 
-        results = jax.vmap(row, axis_name="row")(*map(jnp.ravel, leaves))
-        return results.reshape(leaves[0].shape + results.shape[1:])
+        results = jax.vmap(row, axis_name="row")(eta, *map(jnp.ravel, leaves))
+        return results.reshape(first.shape + results.shape[1:])
 
     def _check_ready(self, trials: Array | None) -> None:
         self.check_trials(trials)

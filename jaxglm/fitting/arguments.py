@@ -34,6 +34,8 @@ from jaxglm.runtime.memory import require_memory
 
 BY_ROW = ("designs", "y", "per_row", "columns", "clusters")
 """The fields of `Inputs` that have an entry for each row."""
+_MOST_CLASSES = 256
+"""With more, the second derivatives of one block of rows would take gigabytes."""
 _TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 1e-4}
 
 
@@ -229,11 +231,19 @@ def problem_of(
     widths = tuple(design.width for design in rows.designs)
     options = [*inputs.per_row, *filter(is_offset_column, rows.columns)]
     layout = Layout.of(family, widths, rows.designs[0].intercept, options)
-    compact = inputs.plan.hessian != "dense"
-    if layout.size > 1000 and not compact:  # a fit holds about ten square matrices
-        what = f"The matrices for {layout.size:,} coefficients"
-        advice = "Use fewer columns, or method=optax.lbfgs()."
-        require_memory(10 * placement.dtype.itemsize * layout.size**2, what, advice)
+    row_space, size = inputs.plan.row_space, layout.size
+    compact = inputs.plan.hessian != "dense" or row_space
+    if row_space and inputs.choices.cov is None:
+        size = len(layout.parts) * len(rows.y)
+    if layout.classes > _MOST_CLASSES and inputs.plan.algorithm != "newton-cg":
+        raise ValueError(
+            f"With {layout.classes:,} classes, this would need a matrix for all their pairs. Over "
+            f"{_MOST_CLASSES} can only be fitted with cov=None and a Ridge on every column."
+        )
+    if size > 1000 and inputs.plan.hessian == "dense":  # a fit holds about ten square matrices
+        what = f"The matrices for {size:,} coefficients"
+        advice = "Use fewer columns, a Ridge with cov=None, or method=optax.lbfgs()."
+        require_memory(10 * placement.dtype.itemsize * size**2, what, advice)
     penalty, smooth = inputs.penalty, None
     dispersion = None if inputs.dispersion is None else placement.cast(inputs.dispersion)
     if isinstance(penalty, Prior):  # it sees the uncentred coefficients, and may hold integers
@@ -253,8 +263,8 @@ def problem_of(
         weight, not_ones = of_all or PenaltySums.of(rows)
         has_ones = [count == 0 for count in not_ones]
         has_constant = [own | any(layout.thresholds) for own in has_ones]
-        in_parts = xp.asarray([*layout.per_predictor(tuple(has_ones)), *layout.bounded])
-        penalised = layout.is_coef & ~(layout.is_first & in_parts[layout.owner])
+        on_ones = xp.asarray(has_ones)[np.minimum(layout.owner, len(has_ones) - 1)]
+        penalised = layout.is_coef & ~(layout.is_first & on_ones)
     if inputs.bounds is not None:
         bounds = jax.tree.map(placement.cast, inputs.bounds)
         box = box_of(bounds, layout, penalised, placement.dtype)
@@ -268,18 +278,16 @@ def problem_of(
         quadratic, lasso = penalty.terms(layout, penalised, weight)
         if compact and not isinstance(quadratic, LowRank | Centred):
             raise ValueError("For so wide a design, a ridge's strength cannot be a matrix.")
-        if isinstance(quadratic, Centred) and not compact:
-            quadratic = quadratic.written_out()
-    if inputs.plan.fallback:  # a first try does without, and hands over if it must
+    if inputs.plan.fallback or row_space:  # a first try does without, and hands over if it must
         # Weights may differ within a batch, and centres that did too would make a shared X batched.
-        active = None if placement.traced else rows.active
+        active = None if placement.traced and not row_space else rows.active
         # Centring changes the first coefficient, which is harmless only if nothing restrains it.
         centres = tuple(
-            tuple(centre * allowed for centre in design.centres(active, placement.cast))
+            tuple(centre * allowed for centre in design.centres(active, placement.cast, row_space))
             for design, allowed in zip(rows.designs, has_constant, strict=True)
         )
         # Subtracting zeros would cost a light sweep as much as its own work.
-        if not placement.on_host or any(map(np.any, jax.tree.leaves(centres))):
+        if row_space or not placement.on_host or any(map(np.any, jax.tree.leaves(centres))):
             model = model._replace(centres=centres)
     return Problem(
         model=model,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -24,7 +25,9 @@ from jaxglm.fitting.lasso.continuation import solve_screened
 from jaxglm.fitting.plan import placement_of_program
 from jaxglm.fitting.result.assemble import assemble
 from jaxglm.fitting.result.fit import Fit
+from jaxglm.fitting.ridge.row_space import inverted, solve_in_row_space
 from jaxglm.objectives.problem import Problem
+from jaxglm.optimize.implicit import Optimum
 from jaxglm.runtime.arrays import Array
 from jaxglm.runtime.programs import jit
 
@@ -62,6 +65,8 @@ def _by_plan(inputs: Inputs, placement: Placement) -> tuple[Fit, Array]:
     problem = problem_of(inputs, rows, placement)
     if plan.algorithm == "working set":
         return _fit_screened(rows, problem, placement)
+    if plan.row_space:
+        return _fit_in_row_space(rows, problem, placement)
     if plan.driver == "lax":
         fit, cause = _fit_window(WindowBackend.of_all(rows, placement.dtype), problem).on_host()
         return dataclasses.replace(fit, family=problem.reported_family.untabulated()), cause
@@ -96,6 +101,23 @@ def _fit_screened(rows: Rows, problem: Problem, placement: Placement) -> tuple[F
     return jax.tree.map(lambda leaf: leaf[()], found)
 
 
+def _fit_in_row_space(rows: Rows, problem: Problem, placement: Placement) -> tuple[Fit, Array]:
+    def backend_of(rows: Rows) -> Backend:
+        return resident_backend(problem.plan, rows, placement, problem.model.family)
+
+    optimum = solve_in_row_space(lambda rows, own: solve(backend_of(rows), own), rows, problem)
+    return jax.tree.map(lambda leaf: leaf[()], _assembled(backend_of, rows, optimum, problem))
+
+
+def _assembled(
+    backend_of: Callable[[Rows], Backend], rows: Rows, optimum: Optimum, problem: Problem
+) -> tuple[Fit, Array]:
+    if not problem.plan.row_space:
+        return assemble(backend_of(rows), optimum, problem)
+    own, *dense = inverted(rows, problem, optimum)
+    return assemble(backend_of(rows), optimum, problem, (backend_of(own), *dense))  # type: ignore[arg-type]
+
+
 def fit_from_host(backend: Backend, problem: Problem) -> tuple[Fit, Array]:
     found = assemble(backend, solve(backend, problem), problem)
     return jax.tree.map(lambda leaf: leaf[()], found)  # scalars, not arrays without axes
@@ -113,7 +135,9 @@ def fit_on_device(inputs: Inputs, dtype: np.dtype) -> tuple[Fit, Array]:
         placement = Placement.tracing(dtype)
         rows = rows_of(inputs, placement)
         problem = problem_of(inputs, rows, placement)
-        backend = differentiable_backend(rows, inputs.plan, inputs.family)
-        return assemble(backend, solve_traced((rows, problem)), problem)
+        backend_of = functools.partial(
+            differentiable_backend, plan=inputs.plan, family=inputs.family
+        )
+        return _assembled(backend_of, rows, solve_traced((rows, problem)), problem)
 
     return without_sharding_types(fit_traced, inputs)

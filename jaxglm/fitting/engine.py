@@ -22,6 +22,8 @@ from jaxglm.fitting.algorithms.solution import Diagnostics, last_inverse, point_
 from jaxglm.fitting.algorithms.start import Start, starts
 from jaxglm.fitting.dispersion import with_loglik
 from jaxglm.fitting.lasso.proximal_newton import solve_degenerate_lasso, solve_lasso
+from jaxglm.fitting.ridge.newton_cg import class_blocks, solve_by_newton_cg
+from jaxglm.fitting.ridge.row_space import inverted, solve_in_row_space
 from jaxglm.linalg.dense import identity_like
 from jaxglm.linalg.hessian import Hessian, along
 from jaxglm.objectives.block_sums import Point, observed_sums, score_sum, total_sums
@@ -65,6 +67,8 @@ def _by_its_algorithm(backend: Backend, problem: Problem, tried: list[Start]) ->
     plan, first = problem.plan, tried[0]
     if plan.algorithm == "firth":
         return solve_firth(backend, problem, first)
+    if plan.algorithm == "newton-cg":
+        return solve_by_newton_cg(backend, problem, first)
     if plan.algorithm == "optax":
         optimised = solve_by_optimiser(backend, problem, first)
         if plan.hessian == "matrix-free":
@@ -137,6 +141,9 @@ def _measure(
     totals, choices = _totals(backend, problem, point), problem.choices
     if problem.plan.hessian == "matrix-free":
         return None, totals
+    if problem.plan.row_space:
+        rows, problem, at = inverted(inputs[0], problem, Optimum(params, None, None, diagnostics))
+        backend, point = _unpacked((rows, problem))[0], point._replace(params=at.params)
     reported: Hessian
     if choices.expected or reports_on_edge(problem):
         reported = reported_information(backend, problem, point, diagnostics.on_edge)
@@ -150,6 +157,8 @@ def _preconditioner(inputs: tuple[Rows, Problem], optimum: Optimum) -> Any:
     backend, problem = _unpacked(jax.lax.stop_gradient(inputs))
     optimum = jax.lax.stop_gradient(optimum)
     works: Any = point_of(problem, optimum.params, optimum.diagnostics).differentiable
+    if problem.plan.algorithm == "newton-cg":
+        return class_blocks(backend, problem, optimum.params) * works
     if problem.plan.hessian == "matrix-free":
         return diagonal_inverse(backend, problem, optimum.params) * works
     return last_inverse(optimum) * works
@@ -157,8 +166,12 @@ def _preconditioner(inputs: tuple[Rows, Problem], optimum: Optimum) -> Any:
 
 @jit
 def _solve_in_program(inputs: tuple[Rows, Problem]) -> Optimum:
-    rows, problem = inputs
-    return solve(device_backend(rows, problem.plan, problem.model.family), problem)
+    def on_device(rows: Rows, problem: Problem) -> Optimum:
+        return solve(device_backend(rows, problem.plan, problem.model.family), problem)
+
+    return (
+        solve_in_row_space(on_device, *inputs) if inputs[1].plan.row_space else on_device(*inputs)
+    )
 
 
 _solve_differentiably = differentiable(_solve_in_program, _score, _measure, _preconditioner)

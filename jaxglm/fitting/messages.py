@@ -51,6 +51,10 @@ _CAUSES = {
         "no dispersion weighs the data against the prior, since the model can fit them exactly. "
         "Use a tighter prior, or a family whose dispersion is fixed."
     ),
+    Cause.ABSENT_CLASS: (
+        "some class has no rows, so its intercept is minus infinity. Leave it out of `classes`, "
+        "or fit without an intercept."
+    ),
     Cause.STALLED: (
         "the search stalled. The likelihood may be unbounded or not smooth, or a function may "
         "lose its digits in the tails (a Link takes `log_inverse` and `log_complement` for that). "

@@ -11,11 +11,14 @@ from jaxglm.backends.block_sizes import Shape, small_capacity
 from jaxglm.backends.mesh import mesh_of
 from jaxglm.backends.placement import Placement
 from jaxglm.design import Design
+from jaxglm.design.batched import batches
 from jaxglm.families import Likelihood
+from jaxglm.families.categorical import FEW_CLASSES
 from jaxglm.fitting.options import Options
-from jaxglm.objectives.penalties import ElasticNet, GroupLasso, Penalty, Ridge
+from jaxglm.objectives.penalties import ElasticNet, GroupLasso, Penalty, Ridge, is_by_column
 from jaxglm.objectives.priors import Prior
 from jaxglm.objectives.problem import Choices
+from jaxglm.runtime.arrays import is_traced
 
 Task = Literal[
     "fit",
@@ -43,6 +46,10 @@ _PADDED_WIDTH, _PADDED_ROWS = 64, 8192
 """Up to these sizes, a `Model` is fitted so quickly that only its compilation is felt."""
 _SMALL_WIDE_DESIGN = 2**20
 """A wide design of fewer values is fitted on a CPU sooner than an accelerator compiles it."""
+_WIDE, _FEW_PARAMETERS = 1.2, 100
+"""With so many columns per row, and more parameters than these, a ridge repays a QR of X."""
+_MOST_FACTORISED, _MOST_PAIRED_CLASSES = 2000, 50
+"""With more parameters, or more classes, conjugate gradients are far quicker than the matrix."""
 _FITS_PER_PATH = 10
 """A path of strengths takes about as long as this many single fits."""
 
@@ -70,6 +77,9 @@ def make_plan(
     deflated = choices.resolves and (deflated or hessian == "block arrow")
     algorithm = _algorithm(penalty, choices, screened, deflated, task)
     algorithm = "proximal newton" if bounded else algorithm
+    by_products = algorithm in ("newton", "deflation") and task not in ("refits", "score test")
+    if by_products := by_products and _has_many_classes(designs, family, options, choices):
+        hessian, algorithm = "matrix-free", "newton-cg"
 
     driver: Driver = "lax" if in_program else "python"
     backend: BackendName = "stream" if task == "stream" else "cpu"
@@ -78,15 +88,18 @@ def make_plan(
     elif task != "stream" and _is_for_accelerator(designs, shape, predictors, placement, task):
         backend = "accelerator"
 
+    row_space = (task in ("fit", "model", "batch") and backend in ("cpu", "device")) and (
+        algorithm in ("newton", "fisher") and _gains_by_row_space(designs, predictors, options)
+    )
     small = single and backend == "cpu" and small_capacity(shape) is not None
-    if small := small and not (screened or options.cluster is not None):
+    if small := small and not (screened or row_space or by_products or options.cluster is not None):
         # Python's loop would take longer than the sums, unless compiling takes longer than both.
         plain = task == "model" and predictors == 1 and penalty is None
         plain &= options.start is None and not bounded
         driver = "python" if plain and is_padded(shape) else "lax"
     # Where Python can read the statuses, the fallback is compiled only if it is needed.
     deferred = choices.resolves and (small or (batch and placement.device is not None))
-    return Plan(driver, backend, hessian, algorithm, shape.is_sparse, fallback=not deferred)
+    return Plan(driver, backend, hessian, algorithm, shape.is_sparse, not deferred, row_space)
 
 
 def with_fallback(plan: Plan) -> Plan:
@@ -118,6 +131,36 @@ def plan_of_blocks(
 
 def gains_by_screening(shape: Shape) -> bool:
     return shape.width > _SCREENED_ABOVE and not shape.is_sparse
+
+
+def _gains_by_row_space(designs: tuple[Design, ...], predictors: int, options: Options) -> bool:
+    design, shape = designs[0], Shape.of(designs)
+    plain = len(designs) == len(design.panels) == 1 and not shape.is_sparse
+    wide = shape.width - 1 > _WIDE * shape.rows and predictors * shape.width > _FEW_PARAMETERS
+    return plain and wide and _shrinks_all(options.penalty, design)
+
+
+def _has_many_classes(
+    designs: tuple[Design, ...], family: Likelihood, options: Options, choices: Choices
+) -> bool:
+    """Tell whether a multinomial needs no Hessian matrix, and would be slow with one."""
+    classes, shape = len(family.levels or ()), Shape.of(designs)
+    if not (family.one_design and len(designs) == 1 and classes > FEW_CLASSES):
+        return False
+    large = classes * min(shape.width, _WIDE * shape.rows) > _MOST_FACTORISED
+    able = choices.cov is None and _shrinks_all(options.penalty, designs[0])
+    return able and (large or classes > _MOST_PAIRED_CLASSES)
+
+
+def _shrinks_all(penalty: Penalty | None, design: Design) -> bool:
+    """Tell whether it is a ridge on each column after the first. A traced number is taken to be."""
+    if not isinstance(penalty, Ridge) or len(shape := np.shape(penalty.strength)) > 1:
+        return False
+    if is_traced(penalty) or batches(penalty):
+        return not shape
+    strength = np.asarray(penalty.strength)
+    by_column = is_by_column(strength, design.width)
+    return by_column and bool(np.all(np.atleast_1d(strength)[1 - design.width :] > 0))
 
 
 def is_padded(shape: Shape) -> bool:

@@ -214,6 +214,21 @@ _logdet_on_device.defjvps(lambda change, _, matrix: jnp.sum(_invert_on_device(ma
 _invert_on_device.defjvps(lambda change, inverse, _: -inverse @ change @ inverse)
 
 
+def orthonormal_columns(matrix: Array) -> Array:
+    """Return Q of a QR factorisation, which spans the columns whatever their rank."""
+    return _q_factor(matrix) if isinstance(matrix, jax.Array) else np.linalg.qr(matrix).Q
+
+
+@custom_vmap
+def _q_factor(matrix: Array) -> Array:
+    return jnp.linalg.qr(matrix).Q
+
+
+@_q_factor.def_vmap
+def _q_factor_batch(size: int, batched: list[bool], matrices: Array) -> Any:
+    return _for_each(_q_factor, _q_factor.fun, *_whole_batch(size, batched, matrices)), True
+
+
 def identity_like(array: Array) -> Array:
     return namespace(array).eye(array.shape[0], dtype=array.dtype)
 

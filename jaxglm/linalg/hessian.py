@@ -187,6 +187,12 @@ class Factorisation:
 factorise = Factorisation
 
 
+class Solvable(Protocol):
+    """A pytree that holds a Hessian."""
+
+    def solver(self) -> Callable[[Array], Array]: ...
+
+
 class Restricted(NamedTuple):
     """A Hessian along a basis. Along a column of zeros, which is held, it is the identity."""
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from jaxglm.linalg.centred import Centred
 from jaxglm.runtime.arrays import Array, Node, namespace
 from jaxglm.runtime.memory import require_memory
 
@@ -71,7 +72,9 @@ class LowRank(Node):
         return np.asarray(written_out(self), dtype)
 
 
-def written_out(matrix: Array | LowRank) -> Array:
+def written_out(matrix: Array | LowRank | Centred) -> Array:
+    if isinstance(matrix, Centred):
+        return matrix.written_out()
     if not isinstance(matrix, LowRank):
         return matrix
     size = matrix.base.shape[-1]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxglm.design.offsets import offsets_by_part, with_offsets
+from jaxglm.design.offsets import offsets_by_part, plus_offsets, with_offsets
 from jaxglm.design.rows import Rows
 from jaxglm.linalg.arrow import Arrow, BlockTriangular
 from jaxglm.linalg.hessian import Hessian, dense_columns
@@ -71,15 +71,30 @@ class Block:
             designs, finite = map(list, zip(*(design.finite() for design in designs), strict=True))
             self.finite_x = jnp.stack(finite).all(axis=0)
         self.designs = self.layout.per_predictor(tuple(designs))
-        eta = [
-            d.times(point.params[at], idle_panels)
-            for d, at in zip(self.designs, self.layout.slices, strict=True)
-        ]
-        eta = with_offsets(eta, offsets_by_part(self.layout.parts, rows.offset, rows.columns))
+        eta = self._predictors(point.params, idle_panels)
+        offsets = offsets_by_part(self.layout.parts, rows.offset, rows.columns)
+        eta = (
+            plus_offsets(eta.T, offsets).T
+            if self.layout.stacked
+            else tuple(with_offsets(eta, offsets))
+        )
         free = point.params[self.layout.coef_count :]
         self.shared = Shared(model.family, free, point.barrier, point.dispersion)
-        self.each = Each(rows._replace(designs=()), tuple(eta))
+        self.each = Each(rows._replace(designs=()), eta)
         self.weight = self.counted(rows.weight)
+
+    def _predictors(self, params: Array, idle_panels: int = 0) -> Any:
+        if self.layout.stacked:
+            return self.designs[0].times(self.layout.arrange(params), idle_panels).T
+        pairs = zip(self.designs, self.layout.slices, strict=True)
+        return [design.times(params[at], idle_panels) for design, at in pairs]
+
+    def _by_pairs(self, function: Callable[[Array, Array], Array]) -> Array:
+        """(K, K, ...): a function that is symmetric in two predictors, compiled only once."""
+        first, second = np.triu_indices(count := len(self.designs))
+        position = np.zeros((count, count), int)
+        position[first, second] = position[second, first] = np.arange(first.size)
+        return jax.lax.map(lambda pair: function(*pair), (first, second))[position]
 
     @property
     def repeats(self) -> Array:
@@ -103,7 +118,9 @@ class Block:
 
     def along(self, move: Array) -> Array:
         """(D, n): how each row's arguments change with a `move` of the parameters."""
-        eta = [d.times(move[at]) for d, at in zip(self.designs, self.layout.slices, strict=True)]
+        eta = self._predictors(move)
+        if self.layout.stacked:
+            return eta
         return jnp.stack(jnp.broadcast_arrays(*eta, *move[self.layout.coef_count :]))
 
     def moves(self, move: Array) -> Array:
@@ -118,6 +135,8 @@ class Block:
                 return sums
             basis, factor = self.point.basis, self.designs[0].factor_panel
             return basis.join(basis.block * (terms.eta[0] @ factor), sums)
+        if self.layout.stacked:
+            return self.designs[0].weighted_sums(terms.eta).ravel()
         parts = [d.weighted_sums(term) for d, term in zip(self.designs, terms.eta, strict=True)]
         return jnp.concatenate([*parts, terms.extra.sum(axis=-1)])
 
@@ -127,7 +146,10 @@ class Block:
             return self.matrix_along(self.jacobians(), terms)
         if self.eliminated is not None:
             return self._arrow(terms, self.eliminated)
-        count = len(self.designs)
+        count, first = len(self.designs), self.designs[0]
+        if self.layout.stacked:
+            blocks = self._by_pairs(lambda k, j: first.gram(terms.eta[k, j], first))
+            return blocks.swapaxes(1, 2).reshape(self.layout.size, -1)
         grid: list[list[Array]] = []
         for k, design in enumerate(self.designs):
             mirrored = [row[k].T for row in grid]
@@ -162,6 +184,10 @@ class Block:
             ((design, at),) = pairs
             shared = jnp.sum(design.times(cov.left[at]) * design.times(cov.right[at]), axis=1)
             return (design.squared_times(cov.base[at]) + shared)[None, None]
+        if self.layout.stacked:
+            design = self.designs[0]
+            blocks = jnp.reshape(cov, (len(pairs), design.width) * 2)
+            return self._by_pairs(lambda k, j: design.quadratic(blocks[k, :, j], design))
         return jnp.array([[a.quadratic(cov[i, j], b) for b, j in pairs] for a, i in pairs])
 
     def whole_spread(self, cov: Array) -> Array:
@@ -196,22 +222,27 @@ def _sums(
     score = jax.tree.map(lambda term: jnp.where(jnp.isfinite(term), term, 0), score)
     score = jax.tree.map(row_terms.computed_once, score)
     weight, rows = block.weight, block.each.rows
-    flat = functools.reduce(operator.and_, [jnp.abs(s) <= 1e-4 * weight for s in score.eta])
+    steepest = [jnp.abs(score.eta).max(axis=0)] if block.layout.stacked else score.eta
+    flat = functools.reduce(operator.and_, [jnp.abs(s) <= 1e-4 * weight for s in steepest])
     information = jax.tree.map(lambda t: jnp.where(flat & ~jnp.isfinite(t), 0, t), information)
     information = jax.tree.map(row_terms.computed_once, information)
 
-    diagonal = [
-        part[d, d] for part in (information.eta, information.extra) for d in range(len(part))
-    ]
+    if block.layout.stacked:
+        curvature = jnp.sum(jnp.abs(jnp.diagonal(information.eta)), axis=0)
+    else:
+        parts = information.eta, information.extra
+        curvature = jnp.stack([jnp.sum(jnp.abs(p[d, d])) for p in parts for d in range(len(p))])
     scales = Scales(
         count=jnp.sum(block.active.astype(weight.dtype) if rows.factors else weight),
         weight=jnp.sum(weight),
-        curvature=jnp.stack([jnp.sum(jnp.abs(term)) for term in diagonal]),
+        curvature=curvature,
         score_squares=None if block.shared.family.unit_scale else jnp.sum(score.eta**2),
         offset_squares=None if rows.offset is None else weight @ block.counted(rows.offset**2),
     )
     squares = None
-    if block.point.basis is None:
+    if block.point.basis is None and block.layout.stacked:
+        squares = jnp.tile(block.designs[0].weighted_squares(weight), len(block.designs))
+    elif block.point.basis is None:
         own = [design.weighted_squares(weight) for design in block.designs]
         squares = jnp.concatenate([*own, jnp.full(len(score.extra), scales.weight)])
     merit = jnp.sum(jnp.where(block.invalid(), jnp.nan, value))

@@ -1,6 +1,7 @@
 """Where each coefficient and each further parameter stands in the parameter vector."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 
 from jaxglm.families import Likelihood
+from jaxglm.families.categorical import FEW_CLASSES
 from jaxglm.runtime.arrays import Array, namespace
 
 
@@ -65,9 +67,17 @@ class Layout:
 
     @property
     def slices(self) -> list[slice]:
-        return [
-            slice(sum(self.widths[:k]), sum(self.widths[: k + 1])) for k in range(len(self.widths))
-        ]
+        ends = itertools.accumulate(self.widths, initial=0)
+        return [slice(*pair) for pair in itertools.pairwise(ends)]
+
+    @property
+    def stacked(self) -> bool:
+        """Whether the predictors are so many that they are computed as one array."""
+        return self.classes > FEW_CLASSES
+
+    @property
+    def is_weighted(self) -> bool:
+        return not {"weights", "freq_weights", "trials"}.isdisjoint(self.options)
 
     @property
     def owner(self) -> np.ndarray:
@@ -96,19 +106,20 @@ class Layout:
 
     def arrange(self, flat: Array) -> Any:
         """Values for all coefficients, along the last axis, as `Fit.coef` has them."""
-        pieces = [flat[..., at] for at in self.slices]
-        if len(pieces) == 1:
+        if len(self.parts) == 1:
             return flat
         if self.one_design:
-            return namespace(flat).stack(pieces, axis=-1)
-        return dict(zip(self.parts, pieces, strict=True))
+            by_part = flat[..., : self.coef_count].reshape(*flat.shape[:-1], -1, self.widths[0])
+            return by_part.swapaxes(-1, -2).copy()
+        return {part: flat[..., at] for part, at in zip(self.parts, self.slices, strict=True)}
 
     def flatten(self, arranged: Any) -> Array:
         """The inverse of `arrange`."""
         if len(self.parts) == 1:
             return arranged
-        keys = [(..., k) for k in range(len(self.parts))] if self.one_design else self.parts
-        return namespace(arranged).concatenate([arranged[key] for key in keys], axis=-1)
+        if self.one_design:
+            return arranged.swapaxes(-1, -2).reshape(*arranged.shape[:-2], self.coef_count)
+        return namespace(arranged).concatenate([arranged[part] for part in self.parts], axis=-1)
 
     def per_predictor[Item](self, per_design: tuple[Item, ...]) -> tuple[Item, ...]:
         return per_design * len(self.parts) if self.one_design else per_design

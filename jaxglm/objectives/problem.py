@@ -59,6 +59,8 @@ class RowModel(NamedTuple):
         if self.centres is None:
             return np.zeros(layout.size, dtype)
         lead = xp.zeros(int(layout.intercept), dtype)
+        if layout.stacked:
+            return xp.tile(xp.concatenate([lead, *self.centres[0]]), len(layout.parts))
         pieces = [piece for own in layout.per_predictor(self.centres) for piece in (lead, *own)]
         return xp.concatenate([*pieces, xp.zeros(len(layout.bounded), dtype)])
 
@@ -66,8 +68,14 @@ class RowModel(NamedTuple):
         """Take the solver's parameters to the user's, or `back`, along the first axis."""
         if self.centres is None:
             return array
-        takers, members = self.layout.constants
         shifts = self.shifts(jax.tree.leaves(array)[0].dtype) * (1 if back else -1)
+        if self.layout.stacked and not isinstance(array, LowRank):  # no matrix of P x K
+            xp, width = namespace(array, shifts), self.layout.widths[0]
+            moves = shifts[:width] @ array.reshape(len(self.layout.parts), width, -1)
+            return array + xp.pad(moves[:, None], ((0, 0), (0, width - 1), (0, 0))).reshape(
+                array.shape
+            )
+        takers, members = self.layout.constants
         ones = namespace(shifts).ones_like(shifts)
         return LowRank(ones, takers * ones[:, None], members * shifts[:, None]) @ array
 

@@ -42,7 +42,8 @@ class Shared(NamedTuple):
 class Each(NamedTuple):
     rows: Rows
     """Without the designs."""
-    eta: tuple[Array, ...]
+    eta: tuple[Array, ...] | Array
+    """An array for each linear predictor, or one of (K, n) if the layout is `stacked`."""
 
 
 class Slopes(NamedTuple):
@@ -182,6 +183,9 @@ def computed_once(term: Array) -> Array:
 
 def first_order(shared: Shared, each: Each) -> Slopes:
     """The weighted scores."""
+    if not isinstance(each.eta, tuple):  # a direction for each class would take K x K numbers
+        eta = jax.grad(lambda eta: kernels(shared, each._replace(eta=eta)).sum())(each.eta)
+        return _scaled(Slopes(eta, eta[:0]), each.rows.weight)
     return _scaled(_slopes(_kernels(shared, each), shared, each), each.rows.weight)
 
 
@@ -229,7 +233,7 @@ def information_slopes(shared: Shared, each: Each) -> tuple[Array, Array]:
     order = second_order if shared.family.canonical else fisher_order
 
     def information(shift: Array) -> Array:
-        eta = tuple(own + shift[k] for k, own in enumerate(each.eta))
+        eta = jnp.stack(each.eta) + shift[:, None]
         return order(shared, each._replace(eta=eta))[2].eta
 
     return _with_slopes(information)(_no_shifts(shared, each)[0])
@@ -319,7 +323,7 @@ def differentiable_terms[Terms](
 
     def own_or_lent(own: Array, constant: Array) -> Array:
         # Indexed by an array, as a mesh would gather all rows for a dynamic slice.
-        return jnp.where(works, own, constant[jnp.argmax(works, keepdims=True)])
+        return jnp.where(works, own, constant[..., jnp.argmax(works, keepdims=True)])
 
     def cut_off(own: Any, constant: Any) -> Array:
         return jnp.where(jnp.any(works), own, constant)

@@ -20,7 +20,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxglm.linalg.conjugate_gradients import newton_solve
-from jaxglm.linalg.hessian import Restricted, inverse_change
+from jaxglm.linalg.hessian import Solvable, inverse_change
 from jaxglm.runtime.arrays import Array, full_precision
 from jaxglm.runtime.promotion import custom_jvp
 
@@ -33,7 +33,7 @@ class Optimum(NamedTuple):
     """Anything else that is computed at the optimum."""
     diagnostics: Any
     """What has no derivative, such as a status."""
-    observed: Restricted | None = None
+    observed: Solvable | None = None
     """The observed information, if the solver has it. Only derivatives need it."""
 
 

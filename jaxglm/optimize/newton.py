@@ -82,6 +82,8 @@ class StoppingCriteria(NamedTuple):
     """If given, it is taken off the merit, and the steps are proximal."""
     hessian: Dense = DENSE
     """The structure of the information."""
+    solver: Callable[[Array, Evaluation, Array], tuple[Array, Array]] | None = None
+    """Without a matrix: the direction at some parameters, if wanted, and whether it was found."""
 
 
 class State(NamedTuple):
@@ -130,7 +132,10 @@ def step(
     if predicted is not False:
         information = select(guessed, limits.hessian.identity(state.params), information)
     may_modify = None if limits.concave else accepted
-    if term is None:
+    if limits.solver is not None:
+        direction, definite = limits.solver(state.trial, trial, accepted)
+        decrement, weakest = trial.score @ direction, xp.ones_like(slope)
+    elif term is None:
         direction, definite, weakest = _direction(trial, information, may_modify)
         decrement = trial.score @ direction
     else:

@@ -142,7 +142,7 @@ def solve_by_newton(backend: Backend, problem: Problem, start: Start) -> Optimum
 
 def point_at(problem: Problem, params: Array) -> Point:
     """Guard against an unusable x in a row of weight zero, unless the fallback is left to."""
-    weighted = not {"weights", "freq_weights", "trials"}.isdisjoint(problem.model.layout.options)
+    weighted = problem.model.layout.is_weighted
     guarded = problem.plan.algorithm == "deflation" or (weighted and not problem.choices.resolves)
     return Point(params, guarded=guarded or None)
 

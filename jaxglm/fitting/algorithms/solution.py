@@ -43,6 +43,8 @@ class Diagnostics(NamedTuple):
     It keeps the digits that nearly collinear columns would cost. A traced fit that has a
     dense covariance always has axes, since it cannot know beforehand whether it needs them.
     """
+    span: Array | None = None
+    """That of the `RowSpace`, if the fit was solved in one."""
 
     @classmethod
     def ordinary(

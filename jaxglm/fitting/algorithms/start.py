@@ -46,7 +46,8 @@ def starts(backend: Backend, problem: Problem, every: int) -> list[Start]:
 
 def _moments(rows: Rows, layout: Layout) -> _Moments:
     columns = layout.per_predictor(tuple(design.first_column for design in rows.designs))
-    pairs = zip(columns, offsets_by_part(layout.parts, rows.offset, rows.columns), strict=True)
+    columns = columns[:1] if layout.stacked else columns  # the other logits start at zero
+    pairs = zip(columns, offsets_by_part(layout.parts, rows.offset, rows.columns), strict=False)
     first = [(x, x * x, None if offset is None else x * offset) for x, offset in pairs]
     terms = _Moments(1, rows.response, rows.response**2, first)
     return jax.tree.map(lambda term: jnp.sum(jnp.where(rows.active, rows.weight * term, 0)), terms)
@@ -71,19 +72,19 @@ def _start_at(
     each = [p.unconstrain(extra.get(name, p.start)).ravel() for name, p in family.estimated.items()]
     free = jnp.concatenate([jnp.zeros(0, dtype), *each])
     values = family.values(free)
-    levels: Any = [family.first_level(guess.mean, values), *[0] * (len(layout.parts) - 1)]
+    levels: Any = [family.first_level(guess.mean, values), *[0] * (len(moments.first) - 1)]
     for k, mean in enumerate(guess.later_means, 1):
         levels[k] = jnp.nan_to_num(family.links[k].forward(jnp.asarray(mean, dtype), values))
-    levels = jnp.array(levels, dtype)
+    levels = jnp.pad(jnp.array(levels, dtype), (0, len(layout.parts) - len(levels)))
 
     pieces = []
     for k, ((total, squares, with_offset), width) in enumerate(
-        zip(moments.first, layout.widths, strict=True)
+        zip(moments.first, layout.widths, strict=False)
     ):
         level = jnp.where(jnp.isfinite(levels[k]), levels[k], 0)
         coef = (level * total - (0 if with_offset is None else with_offset)) / squares
         pieces.append(jnp.where(jnp.isfinite(coef) & (np.arange(width) == 0), coef, 0))
-    params = jnp.concatenate([*pieces, free])
+    params = jnp.concatenate([*pieces, jnp.zeros(sum(layout.widths[len(pieces) :]), dtype), free])
     if "coef" in given:
         coef = jnp.where(jnp.isfinite(given["coef"]), given["coef"], 0)
         params = model.uncentred(jnp.concatenate([coef, free]), back=True)

@@ -28,14 +28,23 @@ _DF_ROUNDING = 0.01
 """Frequency weights may fall short of the rank by this much, from rounding in their sum."""
 
 
-def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit, Array]:
-    """Return the fit, and the `Cause` if it failed."""
+def assemble(
+    backend: Backend,
+    optimum: Optimum,
+    problem: Problem,
+    inverted: tuple[Backend, Problem, Optimum] | None = None,
+) -> tuple[Fit, Array]:
+    """Return the fit, and the `Cause` if it failed.
+
+    A fit in the rows' space brings the dense problem whose information it has `inverted`.
+    """
     xp, model, choices = namespace(optimum), problem.model, problem.choices
     family, layout = model.family, model.layout
     params, diagnostics, totals = optimum.params, optimum.diagnostics, optimum.values
     problem = problem.at_dispersion(totals.prior_dispersion)
-    rank = effective_rank(optimum, problem)
-    if optimum.inverse is None:
+    dense = inverted or (backend, problem, optimum)
+    rank = effective_rank(dense[2], dense[1])
+    if not (has_inverse := optimum.inverse is not None and not (inverted and choices.cov is None)):
         optimum = optimum._replace(inverse=LowRank(xp.zeros_like(params)))
     df_resid = totals.nobs * family.responses_per_row - rank
     repeated = "freq_weights" in layout.options
@@ -60,7 +69,9 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
             has_dispersion, df_resid, 1
         )
 
-    inverse = _for_user(optimum.inverse, diagnostics.axes, model)
+    inverse = optimum.inverse
+    if has_inverse or not layout.stacked:  # zeros need no factors with a column for each class
+        inverse = _for_user(inverse, diagnostics.axes, model)
     has_cov = has_dispersion & (status < Status.NOT_CONVERGED) & (choices.cov is not None)
     clusters = unreplicated = None
     if choices.robust:
@@ -96,7 +107,7 @@ def assemble(backend: Backend, optimum: Optimum, problem: Problem) -> tuple[Fit,
         nobs=totals.nobs,
         clusters=clusters,
         ml_dispersion=jax.tree.map(reported, totals.ml_dispersion),
-        log_evidence=jax.tree.map(reported, log_evidence(backend, problem, optimum, dispersion)),
+        log_evidence=jax.tree.map(reported, log_evidence(*dense, dispersion)),
         on_bound=on_bound,
         penalised=choices.penalised,
         robust=choices.robust,

@@ -79,27 +79,33 @@ class Estimates(NamedTuple):
         return self._replace(undetermined=0 * self.undetermined)
 
     def read(
-        self, value: Array, along: Array, loose: Array, loose_terms: Array
+        self, value: Array, along: Array, loose: Array, loose_terms: Array, axes: int = 1
     ) -> tuple[Array, Array]:
         """The limit of a linear function, and whether it is finite.
 
         The arguments are that function of `finite`, `direction` and `undetermined`, and the sum
-        of the absolute terms in the last.
+        of the absolute terms in the last. They have so many `axes` after those of any batch.
         """
         xp = namespace(value)
         settled = xp.abs(loose) <= 10 * xp.finfo(value.dtype).eps ** 0.5 * loose_terms
         infinite = xp.copysign(xp.inf, along).astype(value.dtype)
         limit = xp.where(settled, value, xp.where(xp.abs(along) > xp.abs(loose), infinite, xp.nan))
-        failed = self.failed[..., None]
+        failed = self.failed[(..., *[None] * axes)]
         return xp.where(failed, xp.nan, limit), settled & ~failed
 
     def of_rows(
-        self, matrix: Array, at: slice, intercept: bool = False, less: Array | None = None
+        self,
+        matrix: Array,
+        at: slice,
+        intercept: bool = False,
+        less: Array | None = None,
+        stacked: int = 0,
     ) -> tuple[Array, Array, Array]:
         """`read` for each row of `matrix`, and whether the row is estimable.
 
         The columns, after any intercept, are those `at`. A row only has to be estimable once the
         function `less` is taken from it, as an ordinal model's predictor is with its thresholds.
+        If `at` covers so many `stacked` predictors, the results have a last axis for those.
         """
         xp, null = namespace(self, matrix), self.null
         ordinary = xp is np and not (
@@ -108,10 +114,14 @@ class Estimates(NamedTuple):
 
         def times(matrix: Array, *vectors: Array) -> list[Array]:
             own = xp.stack(vectors, -1)[..., at, :]
+            if stacked:
+                own = own.reshape(*own.shape[:-2], stacked, -1, len(vectors)).swapaxes(-3, -2)
+                own = own.reshape(*own.shape[:-2], -1)
             product = matrix @ own[..., int(intercept) :, :]
             if intercept:
                 product += own[..., :1, :]
-            return [product[..., k] for k in range(len(vectors))]
+            count = len(vectors)
+            return [product[..., k::count] if stacked else product[..., k] for k in range(count)]
 
         if ordinary:  # spare the other products, and a copy of X
             (value,) = times(matrix, self.finite)
@@ -125,7 +135,8 @@ class Estimates(NamedTuple):
             less = xp.asarray(less, value.dtype)
             aliased = aliased - (null.vector @ less)[..., None]
             tolerance = tolerance + (null.tolerance @ less)[..., None]
-        return *self.read(value, along, loose, loose_terms), ~(abs(aliased) > tolerance)
+        found = self.read(value, along, loose, loose_terms, 2 if stacked else 1)
+        return *found, ~(abs(aliased) > tolerance)
 
     def estimable(self, rows: Any) -> Array:
         """Whether the design determines each of the `rows`, functions of the first parameters."""

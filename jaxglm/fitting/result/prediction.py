@@ -11,7 +11,7 @@ import numpy as np
 from jaxglm._warnings import aliasing_note, listed, warn
 from jaxglm.backends.placement import Placement, compiled
 from jaxglm.design import Design
-from jaxglm.design.offsets import is_offset_column, offsets_by_part, with_offsets
+from jaxglm.design.offsets import is_offset_column, offsets_by_part, plus_offsets, with_offsets
 from jaxglm.families import Likelihood, Link, Values
 from jaxglm.fitting.arguments import as_designs, as_numbers, total_offset
 from jaxglm.fitting.result.estimates import Estimates
@@ -80,13 +80,12 @@ def _predictions(
     if scale == "response" and (len(family.parts) > 1 or family.holds_intercept):
         # Infinities that meet in one mean would give NaN. The finite part lies far enough out.
         estimates = estimates.at_finite_point()
-    predictors, estimable = _predictors(estimates, layout, matrices)
     given, columns = (
         {name: _per_row(placement.cast(value), name, count) for name, value in values.items()}
         for values in (given, columns)
     )
     first = total_offset(given.get("offset"), given.get("exposure"))
-    predictors = with_offsets(predictors, offsets_by_part(layout.parts, first, columns))
+    offsets = offsets_by_part(layout.parts, first, columns)
 
     def stacked(parts: Any) -> Array:
         return xp.stack(xp.broadcast_arrays(*parts), -1) if parts[1:] else parts[0]
@@ -96,10 +95,16 @@ def _predictions(
         free = namespace(estimates).split(estimates.finite, [layout.coef_count], -1)[1]
         return _mean_response(family, eta, free, columns)
 
-    eta, known = stacked(predictors), stacked(estimable)
+    if layout.stacked:
+        every, parts = slice(layout.size), len(layout.parts)
+        eta, _, known = estimates.of_rows(matrices[0], every, layout.intercept, stacked=parts)
+        eta = plus_offsets(eta, offsets)
+    else:
+        predictors, estimable = _predictors(estimates, layout, matrices)
+        eta, known = stacked(with_offsets(predictors, offsets)), stacked(estimable)
     found = eta if scale == "link" or family.quadratic else response(eta)
     if isinstance(known, jax.Array) or not known.all():
-        if scale == "response" and predictors[1:]:
+        if scale == "response" and layout.parts[1:]:
             # A mean may not depend on a predictor, as on the count behind a certain zero.
             moved = response(eta + ~known)
             known = _for_each_class(known.all(axis=-1), family) | (found == moved)

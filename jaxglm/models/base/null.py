@@ -13,6 +13,8 @@ from jaxglm.fitting.options import MAX_ITER, Options
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.objectives.penalties import Ridge
 
+_MANY_PARTS = 50
+
 
 def null_design(rows: int, has_intercept: Sequence[bool], family: Likelihood) -> Any:
     """Return a constant column for each linear predictor.
@@ -20,7 +22,7 @@ def null_design(rows: int, has_intercept: Sequence[bool], family: Likelihood) ->
     Without an intercept the column is zero, and `null_fit` fixes its coefficient with a ridge.
     """
     constants = [np.full((rows, 1), float(has)) for has in has_intercept]
-    if len(constants) == 1 or family.symmetric:
+    if len(constants) == 1 or family.one_design:
         return constants[0]
     return dict(zip(family.parts, constants, strict=True))
 
@@ -45,7 +47,8 @@ def null_fit(
 ) -> Fit:
     """Fit the null model with `refit`, which fits the rows to their `null_design`."""
     options = options._replace(
-        penalty=None if all(has_intercept) else Ridge(1.0),
+        # A ridge leaves intercepts alone, and lets very many classes do without a matrix.
+        penalty=None if all(has_intercept) and len(family.parts) < _MANY_PARTS else Ridge(1.0),
         bounds=None,
         cov=None,
         cluster=None,
