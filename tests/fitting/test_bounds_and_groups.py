@@ -119,9 +119,9 @@ def grouped(at):
 @pytest.mark.parametrize("results", [bounded, grouped])
 def test_derivatives(results):
     at = np.array([-0.2, 0.05])
+    both = jax.jit(jax.jacrev(lambda at: (jnp.array(results(at)),) * 2, has_aux=True))
     with jax.enable_x64(True):
-        found = jax.jit(jax.jacrev(lambda at: jnp.array(results(at))))(at)
-    expected = differences(lambda at: np.array(results(at)), at)
+        found, expected = both(at)[0], differences(lambda at: np.array(both(at)[1]), at)
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
