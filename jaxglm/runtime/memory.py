@@ -2,11 +2,13 @@
 
 import psutil
 
+_MEMORY = psutil.virtual_memory().total
+"""Asking for it takes a tenth as long as a small fit, so that is done once."""
+
 
 def require_memory(needed: int, what: str, advice: str) -> None:
-    present = psutil.virtual_memory().total
-    if needed > present:
+    if needed > _MEMORY:
         raise MemoryError(
             f"{what} would take {needed / 1e9:,.1f} GB, and this machine has "
-            f"{present / 1e9:,.1f} GB. {advice}"
+            f"{_MEMORY / 1e9:,.1f} GB. {advice}"
         )
