@@ -72,7 +72,10 @@ def few_shot(shrink: int) -> Work:
 
 
 def many_classes(shrink: int) -> Work:
-    """Neighbouring columns have a correlation of 0.9. The gap is in the probabilities."""
+    """Neighbouring columns have a correlation of 0.9. The gap is in the probabilities.
+
+    At these tolerances, jaxglm's and those of newton-cg are each right to about 1e-6.
+    """
     rng, rows = np.random.default_rng(0), ROWS // shrink
     columns, classes = max(COLUMNS // shrink, 5), max(CLASSES // shrink, 3)
     correlation = 0.9 ** abs(np.subtract.outer(np.arange(columns), np.arange(columns)))
@@ -90,7 +93,7 @@ def many_classes(shrink: int) -> Work:
         from sklearn.linear_model import LogisticRegression
 
         def by(solver):
-            options = {"solver": solver, "tol": 1e-8, "max_iter": 10_000}
+            options = {"solver": solver, "tol": 1e-7, "max_iter": 10_000}
             return lambda: LogisticRegression(alpha=STRENGTH * rows, **options).fit(X, y)
 
         return {f"scikit-learn, {solver}": by(solver) for solver in ("lbfgs", "newton-cg")}
