@@ -14,9 +14,9 @@ import numpy as np
 from jaxglm._plan import Plan
 from jaxglm.backends import uploads
 from jaxglm.backends.block_sizes import Shape, accelerator_block_rows, traced_block_count
-from jaxglm.backends.device import DeviceBackend, has_basis
 from jaxglm.backends.placement import Packed, Placement
 from jaxglm.backends.protocol import added, scaled
+from jaxglm.backends.traced import DeviceBackend, has_basis
 from jaxglm.design import Design
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from jaxglm._plan import Plan
-from jaxglm.backends.device import DeviceBackend, RecomputingBackend, SingleBlockBackend
 from jaxglm.backends.protocol import Backend, ResidentBackend
+from jaxglm.backends.traced import DeviceBackend, RecomputingBackend, SingleBlockBackend
 from jaxglm.design.batched import Batched, batches, with_batches
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood

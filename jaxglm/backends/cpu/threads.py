@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxglm.backends.block_sizes import Shape, block_rows, chunks_of, small_capacity
 from jaxglm.backends.cpu.vectorised import Vectorised
-from jaxglm.backends.device import DeviceBackend, has_blocks, is_light
 from jaxglm.backends.placement import Packed, Placement, packing
 from jaxglm.backends.protocol import added, scaled
+from jaxglm.backends.traced import DeviceBackend, has_blocks, is_light
 from jaxglm.design import Compressed, Window
 from jaxglm.design.rows import Rows
 from jaxglm.runtime.arrays import Array

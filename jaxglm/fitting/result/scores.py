@@ -14,9 +14,9 @@ import numpy as np
 lazy from scipy import sparse
 
 from jaxglm.backends.accelerator import AcceleratorBackend
-from jaxglm.backends.device import RecomputingBackend, SingleBlockBackend
 from jaxglm.backends.mesh import differentiable_backend
 from jaxglm.backends.protocol import ResidentBackend
+from jaxglm.backends.traced import RecomputingBackend, SingleBlockBackend
 from jaxglm.design import Design
 from jaxglm.design.rows import Rows
 from jaxglm.fitting.clusters import crossed, from_zero
