@@ -1,7 +1,7 @@
-"""From the user's arguments to the engine's rows and problem.
+"""From the user's arguments to the engine's inputs and rows.
 
 `gather` runs once per call, outside any program of ours, and traces the user's functions.
-`rows_of` and `problem_of` are pure, and in a batch run once per member.
+`rows_of` is pure, and in a batch runs once per member.
 """
 
 import dataclasses
@@ -15,27 +15,19 @@ from jaxglm._plan import Plan
 from jaxglm.backends.placement import Placement
 from jaxglm.design import Columns, Design
 from jaxglm.design.batched import Batched
-from jaxglm.design.offsets import is_offset_column
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
 from jaxglm.fitting.clusters import cluster_codes
 from jaxglm.fitting.options import PER_ROW, Options, require_pair
 from jaxglm.fitting.plan import ARRAY_TASKS, Task, make_plan, with_fallback
-from jaxglm.linalg.arrow import BlockArrow
-from jaxglm.linalg.centred import Centred
-from jaxglm.linalg.low_rank import LowRank, written_out
-from jaxglm.objectives.bounds import BOUNDS_RULE, Bounds, box_of
-from jaxglm.objectives.layout import Layout
+from jaxglm.objectives.bounds import Bounds
 from jaxglm.objectives.penalties import ElasticNet, GroupLasso, Penalty, Ridge, is_by_column
-from jaxglm.objectives.priors import LogPrior, Prior
-from jaxglm.objectives.problem import Choices, Problem, RowModel
+from jaxglm.objectives.priors import Prior
+from jaxglm.objectives.problem import Choices
 from jaxglm.runtime.arrays import Array, namespace
-from jaxglm.runtime.memory import require_memory
 
 BY_ROW = ("designs", "y", "per_row", "columns", "clusters")
 """The fields of `Inputs` that have an entry for each row."""
-_MOST_CLASSES = 256
-"""With more, the second derivatives of one block of rows would take gigabytes."""
 _TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 1e-4}
 
 
@@ -210,102 +202,6 @@ def _named_starts(start: Any, family: Likelihood) -> dict[str, Array]:
     return {name: as_numbers(value, "start") for name, value in named.items()}
 
 
-class PenaltySums(NamedTuple):
-    """What a penalty must know of all rows."""
-
-    total_weight: Array
-    not_ones: list[Array]
-    """For each design, how many rows keep its first column from being an intercept."""
-
-    @classmethod
-    def of(cls, rows: Rows) -> Self:
-        others = [rows.active & (design.first_column != 1) for design in rows.designs]
-        return cls(rows.total_weight, [marks.sum() for marks in others])
-
-
-def problem_of(
-    inputs: Inputs, rows: Rows, placement: Placement, of_all: PenaltySums | None = None
-) -> Problem:
-    """If `rows` are only some of all, a penalty needs the sums `of_all`."""
-    family = inputs.family.with_extra(placement.cast)
-    widths = tuple(design.width for design in rows.designs)
-    options = [*inputs.per_row, *filter(is_offset_column, rows.columns)]
-    layout = Layout.of(family, widths, rows.designs[0].intercept, options)
-    row_space, size = inputs.plan.row_space, layout.size
-    compact = inputs.plan.hessian != "dense" or row_space
-    if row_space and inputs.choices.cov is None:
-        size = len(layout.parts) * len(rows.y)
-    if layout.classes > _MOST_CLASSES and inputs.plan.algorithm != "newton-cg":
-        raise ValueError(
-            f"With {layout.classes:,} classes, this would need a matrix for all their pairs. Over "
-            f"{_MOST_CLASSES} can only be fitted with cov=None and a Ridge on every column."
-        )
-    if size > 1000 and inputs.plan.hessian == "dense":  # a fit holds about ten square matrices
-        what = f"The matrices for {size:,} coefficients"
-        advice = "Use fewer columns, a Ridge with cov=None, or method=optax.lbfgs()."
-        require_memory(10 * placement.dtype.itemsize * size**2, what, advice)
-    penalty, smooth = inputs.penalty, None
-    dispersion = None if inputs.dispersion is None else placement.cast(inputs.dispersion)
-    if isinstance(penalty, Prior):  # it sees the uncentred coefficients, and may hold integers
-        scale = placement.cast(1) if dispersion is None else dispersion
-        smooth = LogPrior(penalty.logpdf, scale, bool(inputs.choices.symmetric))
-        penalty = None
-    penalty, start, tol = jax.tree.map(placement.cast, (penalty, inputs.start, inputs.tol))
-    xp, model = namespace(rows, tol), RowModel(family, layout)
-    if inputs.plan.hessian == "block arrow" and (factor := rows.designs[0].large_factor):
-        model = model._replace(hessian=BlockArrow(factor.start, factor.stop))
-    quadratic: Any = None
-    lasso = groups = box = None
-    has_constant = [True] * len(rows.designs)
-    if inputs.penalty is not None or inputs.bounds is not None:
-        if penalty and inputs.plan.algorithm == "working set" and not penalty.valid:
-            raise ValueError(penalty.rule)
-        weight, not_ones = of_all or PenaltySums.of(rows)
-        has_ones = [count == 0 for count in not_ones]
-        has_constant = [own | any(layout.thresholds) for own in has_ones]
-        on_ones = xp.asarray(has_ones)[np.minimum(layout.owner, len(has_ones) - 1)]
-        penalised = layout.is_coef & ~(layout.is_first & on_ones)
-    if inputs.bounds is not None:
-        bounds = jax.tree.map(placement.cast, inputs.bounds)
-        box = box_of(bounds, layout, penalised, placement.dtype)
-        if not placement.traced and not box.valid:
-            raise ValueError(BOUNDS_RULE)
-        absorbs = any(layout.thresholds) | ~xp.any(box.confines & layout.is_first)
-        has_constant = [own & absorbs for own in has_constant]
-    if isinstance(penalty, GroupLasso):
-        groups = penalty.members(layout, penalised)[0]
-    if penalty is not None:
-        quadratic, lasso = penalty.terms(layout, penalised, weight)
-        if compact and not isinstance(quadratic, LowRank | Centred):
-            raise ValueError("For so wide a design, a ridge's strength cannot be a matrix.")
-    if inputs.plan.fallback or row_space:  # a first try does without, and hands over if it must
-        # Weights may differ within a batch, and centres that did too would make a shared X batched.
-        active = None if placement.traced and not row_space else rows.active
-        # Centring changes the first coefficient, which is harmless only if nothing restrains it.
-        centres = tuple(
-            tuple(centre * allowed for centre in design.centres(active, placement.cast, row_space))
-            for design, allowed in zip(rows.designs, has_constant, strict=True)
-        )
-        # Subtracting zeros would cost a light sweep as much as its own work.
-        if row_space or not placement.on_host or any(map(np.any, jax.tree.leaves(centres))):
-            model = model._replace(centres=centres)
-    return Problem(
-        model=model,
-        choices=inputs.choices,
-        plan=inputs.plan,
-        penalty=quadratic if compact else written_out(quadratic),
-        lasso=lasso,
-        groups=groups,
-        box=box,
-        smooth=smooth,
-        dispersion=dispersion,
-        start=_flat_start(start, model, inputs.choices.symmetric),
-        tol=tol,
-        max_iter=namespace(tol, inputs.max_iter).asarray(inputs.max_iter, np.int32),
-        clusters=tuple(per_row(codes, "cluster", len(inputs.y)) for codes in inputs.clusters),
-    )
-
-
 def require_matrices(designs: tuple[Design, ...]) -> None:
     shapes = [panel.shape for design in designs for panel in design.panels]
     for shape in shapes:
@@ -386,35 +282,3 @@ def total_offset(offset: Array | None, exposure: Array | None) -> Array | None:
     # Two `where`s keep the gradient finite at an unusable exposure in a row of weight zero.
     log = xp.where(exposure > 0, xp.log(xp.where(exposure > 0, exposure, 1)), xp.nan)
     return log if offset is None else offset + log
-
-
-def _flat_start(
-    start: dict[str, Array], model: RowModel, symmetric: bool | None = None
-) -> dict[str, Array]:
-    """A multinomial's start is in the user's form, which may differ from the solver's."""
-    layout = model.layout
-    if start and symmetric not in (None, model.family.symmetric):
-        family, width = model.family.with_reference_column(bool(symmetric)), layout.widths[0]
-        given = Layout.of(family, (width,), layout.intercept, layout.options)
-        coef = _flat_start(start, RowModel(family, given))["coef"].reshape(-1, width)
-        coef = coef[:-1] - coef[-1] if symmetric else namespace(coef).pad(coef, ((0, 1), (0, 0)))
-        return {"coef": coef.ravel()}
-    shapes = {name: np.shape(p.start) for name, p in model.family.estimated.items()}
-    if len(layout.parts) == 1:
-        shapes["coef"] = layout.widths
-    else:
-        shapes |= {part: (width,) for part, width in zip(layout.parts, layout.widths, strict=True)}
-        shapes["coef"] = (
-            (layout.widths[0], len(layout.parts)) if layout.one_design else (layout.coef_count,)
-        )
-    for name, value in start.items():
-        if value.shape != shapes[name]:
-            raise ValueError(f"`start` for {name} has shape {value.shape}, not {shapes[name]}.")
-    flat = {name: value for name, value in start.items() if name in model.family.estimated}
-    if "coef" in start:
-        flat["coef"] = start["coef"].T.ravel()
-    elif parts := [start[part] for part in layout.parts if part in start and part not in flat]:
-        if len(parts) < len(layout.parts):
-            raise ValueError(f"`start` must give all of the parts {layout.parts}, or none.")
-        flat["coef"] = namespace(parts).concatenate(parts)
-    return flat

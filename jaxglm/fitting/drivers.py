@@ -18,11 +18,12 @@ from jaxglm.backends.mesh import differentiable_backend, without_sharding_types
 from jaxglm.backends.placement import Placement, packing
 from jaxglm.backends.protocol import Backend
 from jaxglm.design.rows import Rows
-from jaxglm.fitting.arguments import BY_ROW, Inputs, PenaltySums, problem_of, rows_of
+from jaxglm.fitting.arguments import BY_ROW, Inputs, rows_of
 from jaxglm.fitting.column_padding import Padding
 from jaxglm.fitting.engine import solve, solve_traced
 from jaxglm.fitting.lasso.continuation import solve_screened
 from jaxglm.fitting.plan import placement_of_program
+from jaxglm.fitting.problems import PenaltySums, problem_of
 from jaxglm.fitting.result.assemble import assemble
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.fitting.ridge.row_space import inverted, solve_in_row_space

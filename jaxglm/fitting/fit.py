@@ -13,7 +13,7 @@ from jaxglm._status import Cause, Status
 from jaxglm.backends.placement import Placement
 from jaxglm.design.batched import batches
 from jaxglm.families import Likelihood
-from jaxglm.fitting.arguments import Inputs, PenaltySums, as_designs, gather, problem_of, rows_of
+from jaxglm.fitting.arguments import Inputs, as_designs, gather, rows_of
 from jaxglm.fitting.drivers import fit_from_host, fit_inputs, fit_on_device
 from jaxglm.fitting.messages import Names, fault_in, raise_for_status
 from jaxglm.fitting.options import (
@@ -27,6 +27,7 @@ from jaxglm.fitting.options import (
     Options,
 )
 from jaxglm.fitting.plan import Task
+from jaxglm.fitting.problems import PenaltySums, problem_of
 from jaxglm.fitting.processes import automatic, bind_together, is_local, spread_rows, together
 from jaxglm.fitting.response import bind
 from jaxglm.fitting.result.fit import Fit

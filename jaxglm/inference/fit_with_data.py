@@ -10,10 +10,11 @@ import numpy as np
 from jaxglm.backends.block_sizes import Shape
 from jaxglm.backends.factory import resident_backend
 from jaxglm.fitting.algorithms.newton import evaluator
-from jaxglm.fitting.arguments import as_designs, gather, problem_of, rows_of
+from jaxglm.fitting.arguments import as_designs, gather, rows_of
 from jaxglm.fitting.column_padding import Padding
 from jaxglm.fitting.options import Options
 from jaxglm.fitting.plan import Task, is_padded
+from jaxglm.fitting.problems import problem_of
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.objectives.block_sums import Point, concluding, observed_sums
 from jaxglm.objectives.firth import firth_sums

@@ -15,9 +15,10 @@ import numpy as np
 
 from jaxglm._status import Status
 from jaxglm.backends.placement import Placement
-from jaxglm.fitting.arguments import as_designs, as_numbers, gather, problem_of, rows_of
+from jaxglm.fitting.arguments import as_designs, as_numbers, gather, rows_of
 from jaxglm.fitting.options import Information, Options
 from jaxglm.fitting.plan import placement_of_program
+from jaxglm.fitting.problems import problem_of
 from jaxglm.fitting.response import bind
 from jaxglm.fitting.result.fit import Fit, Test
 from jaxglm.fitting.result.tails import wald_p

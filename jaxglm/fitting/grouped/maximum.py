@@ -12,8 +12,9 @@ from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
 from jaxglm.fitting.algorithms.degeneracy import diagnose_homotopy
 from jaxglm.fitting.algorithms.solution import Diagnostics
-from jaxglm.fitting.arguments import as_designs, gather, problem_of, rows_of
+from jaxglm.fitting.arguments import as_designs, gather, rows_of
 from jaxglm.fitting.options import Options
+from jaxglm.fitting.problems import problem_of
 from jaxglm.fitting.result.assemble import build_fit
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.linalg.dense import invert

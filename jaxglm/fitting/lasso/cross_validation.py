@@ -8,10 +8,11 @@ from jaxglm._status import Cause, Status
 from jaxglm._warnings import warn
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
-from jaxglm.fitting.arguments import as_designs, gather, problem_of, rows_of
+from jaxglm.fitting.arguments import as_designs, gather, rows_of
 from jaxglm.fitting.lasso.continuation import Continuation
 from jaxglm.fitting.messages import Names, limit_note, raise_for_status
 from jaxglm.fitting.options import Options
+from jaxglm.fitting.problems import problem_of
 from jaxglm.fitting.result.assemble import assemble
 from jaxglm.fitting.result.fit import Fit
 from jaxglm.objectives.penalties import ElasticNet

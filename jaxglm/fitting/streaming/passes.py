@@ -16,11 +16,12 @@ from jaxglm.backends.protocol import ResidentBackend, added, scaled
 from jaxglm.design import is_scipy
 from jaxglm.design.rows import Rows
 from jaxglm.families import Likelihood
-from jaxglm.fitting.arguments import Inputs, as_designs, gather, problem_of, rows_of
+from jaxglm.fitting.arguments import Inputs, as_designs, gather, rows_of
 from jaxglm.fitting.clusters import cluster_ways
 from jaxglm.fitting.messages import Names, fault_in
 from jaxglm.fitting.options import Options
 from jaxglm.fitting.plan import plan_of_blocks
+from jaxglm.fitting.problems import problem_of
 from jaxglm.fitting.response import class_codes
 from jaxglm.fitting.streaming.numbering import Numbering
 from jaxglm.fitting.streaming.sources import Piece, Source
