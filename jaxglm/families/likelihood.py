@@ -327,7 +327,7 @@ class Likelihood(Parameterised, abc.ABC):
     @property
     def sets_spread(self) -> list[bool]:
         """For each estimated number, whether it leaves the mean alone, as theta does."""
-        return [not self.shapes_mean(k) for k, p in self.estimated.items() for _ in range(p.size)]
+        return [not self.shapes_mean(name) for name in self.estimated_names]
 
     @property
     def mean_arguments(self) -> set[str]:

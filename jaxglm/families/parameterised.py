@@ -61,6 +61,11 @@ class Parameterised(Node):
         return {name: e for name, e in self.extra.items() if isinstance(e, Estimated)}
 
     @property
+    def estimated_names(self) -> list[str]:
+        """The name of each estimated number. A vector's name is repeated for each entry."""
+        return [name for name, p in self.estimated.items() for _ in range(p.size)]
+
+    @property
     def fixed(self) -> dict[str, Array]:
         return {name: e for name, e in self.extra.items() if not isinstance(e, Estimated)}
 

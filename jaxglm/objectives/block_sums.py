@@ -61,8 +61,7 @@ class Block:
 
     def __init__(self, rows: Rows, model: RowModel, point: Point, idle_panels: int = 0) -> None:
         self.layout, self.point, self.active = model.layout, point, rows.active
-        self.eliminated, dtype = model.hessian.block, rows.y.dtype
-        designs = [design.with_values(lambda X: X.astype(dtype)) for design in rows.designs]
+        self.eliminated, designs = model.hessian.block, list(rows.in_one_float_type().designs)
         if model.centres is not None:
             designs = [d.centred(c) for d, c in zip(designs, model.centres, strict=True)]
         self.finite_x = jnp.ones_like(self.active)

@@ -216,8 +216,7 @@ def fisher_order(shared: Shared, each: Each) -> tuple[Array, Slopes, Curvatures]
     value, score, observed = second_order(shared, each)
     mean = functools.partial(_map_rows, lambda _, *at: family.mean(*at), shared, each)
     variance = _map_rows(lambda _, *at: family.variance(*at), shared, each)
-    counts = [(name in family.own_extra, p.size) for name, p in family.estimated.items()]
-    own = np.array([is_own for is_own, count in counts for _ in range(count)], bool)
+    own = np.array([name in family.own_extra for name in family.estimated_names], bool)
     eta, extra = _slopes(mean, shared, each)
     extra = jnp.where(own[:, None], 0, extra)
 

@@ -72,7 +72,7 @@ def log_evidence(
 def _marked(problem: Problem, names: tuple[str, ...]) -> np.ndarray:
     """Mark the parameters that belong to these `extra`."""
     model = problem.model
-    own = [name in names for name, p in model.family.estimated.items() for _ in range(p.size)]
+    own = [name in names for name in model.family.estimated_names]
     return np.array([False] * model.layout.coef_count + own)
 
 

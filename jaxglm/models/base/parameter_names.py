@@ -26,12 +26,11 @@ def positions_of(names: str | Sequence[Any] | None, index: pd.Index, family: Lik
         return coefs
     labels = extra_labels(family)
     extras = pd.Series(range(len(labels)), labels) + len(index)
-    owners = np.array([name for name, p in family.estimated.items() for _ in range(p.size)], object)
 
     def of_name(name: Any) -> pd.Series:
         if name in index:
             return coefs.loc[[name]]
-        return extras[[name in pair for pair in zip(labels, owners, strict=True)]]
+        return extras[[name in pair for pair in zip(labels, family.estimated_names, strict=True)]]
 
     names = [names] if isinstance(names, str) else list(names)
     if not names or any(of_name(name).empty for name in names):
